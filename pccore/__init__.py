@@ -1,0 +1,5 @@
+"""Probabilistic circuits: exact queries, and EM training on one machine or on Ray."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
