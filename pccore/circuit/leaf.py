@@ -70,9 +70,12 @@ class Leaf:
         """Flows kept for each unit: its count, then its statistics."""
         return 1 + self._statistics
 
+    def log_table(self, parameters: Tensor) -> Tensor:
+        """The log-probability of each value of a discrete family, on the first axis."""
+        return self.log_prob(parameters.unsqueeze(1), self._values(parameters))
+
     def table(self, parameters: Tensor) -> Tensor:
-        """The probability of each value of a discrete family, on the first axis."""
-        return self.log_prob(parameters.unsqueeze(1), self._values(parameters)).exp()
+        return self.log_table(parameters).exp()
 
     def accumulate(self, parameters: Tensor, x: Tensor, flows: Tensor) -> Tensor:
         """Totals [statistic, block, unit] from `x` [block, row] and `flows` [block, unit, row]."""

@@ -1,0 +1,20 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("PCCORE_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("set PCCORE_TEST_DATA to the folder of real data sets")
+    return Path(folder)
+
+
+@pytest.fixture(params=["cpu", "torch"])
+def backend(request):
+    import pccore as pc
+
+    with pc.backend(request.param):
+        yield request.param
