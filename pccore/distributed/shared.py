@@ -1,0 +1,83 @@
+"""Passing vectors between processes on one Linux machine, through memory that stays mapped.
+
+Ray's object store pays for fresh pages at most steps. These buffers have no name in any file system, so they end with
+their processes, and a container's small /dev/shm does not limit them.
+"""
+
+import mmap
+import os
+import secrets
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+
+from pccore.distributed.vectors import copy_into
+
+
+class Shared(NamedTuple):
+    """Where to find a vector, until its outbox is written again."""
+
+    path: str
+    name: str
+    dtype: str
+    length: int
+
+
+class Outbox:
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
+        self._file: BinaryIO | None = None
+        self._name = ""
+        self._memory = np.empty(0, np.uint8)
+
+    def write(self, vector: np.ndarray) -> Shared:
+        if self._file is None or not vector.nbytes <= len(self._memory) <= 4 * vector.nbytes + mmap.PAGESIZE:
+            self._file = self._allocate(max(vector.nbytes, 1))
+        copy_into(self._memory[: vector.nbytes].view(vector.dtype), vector, self._threads)
+        return Shared(f"/proc/{os.getpid()}/fd/{self._file.fileno()}", self._name, vector.dtype.str, len(vector))
+
+    def probe(self) -> Shared | None:
+        """Something for another process to try to read; None where this system has no such buffers."""
+        try:
+            return self.write(np.zeros(1))
+        except (AttributeError, OSError):
+            return None
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+        self._file, self._memory = None, np.empty(0, np.uint8)
+
+    def _allocate(self, size: int) -> BinaryIO:
+        self.close()
+        self._name = f"pccore-{secrets.token_hex(16)}"
+        file = os.fdopen(os.memfd_create(self._name), "r+b", buffering=0)
+        file.truncate(size)
+        self._memory = np.frombuffer(mmap.mmap(file.fileno(), size), np.uint8)
+        return file
+
+
+class Inbox:
+    def __init__(self) -> None:
+        self._name = ""
+        self._memory = np.empty(0, np.uint8)
+
+    def read(self, shared: Shared) -> np.ndarray:
+        """A read-only view, not a copy."""
+        if shared.name != self._name:
+            self._memory, self._name = _map(shared), shared.name
+        return np.frombuffer(self._memory.data, shared.dtype, shared.length)
+
+    def reaches(self, probe: Shared | None) -> bool:
+        try:
+            return probe is not None and len(self.read(probe)) == probe.length
+        except OSError:
+            return False
+
+
+def _map(shared: Shared) -> np.ndarray:
+    # On another machine, or in another container, the same path belongs to an unrelated process.
+    if shared.name not in os.readlink(shared.path):
+        raise FileNotFoundError(shared.path)
+    with open(shared.path, "rb") as file:
+        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
