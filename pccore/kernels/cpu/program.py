@@ -1,0 +1,252 @@
+"""Compiling a structure into instructions for the machine, with a place in the arena for every value and flow."""
+
+from array import array
+from collections import defaultdict
+from dataclasses import dataclass
+from enum import Enum
+
+import numpy as np
+
+from pccore.circuit.families import Categorical
+from pccore.circuit.structure import Kind, Structure, starts
+from pccore.kernels.cpu.lanes import STRIP, TILE
+from pccore.kernels.cpu.machine import SCRATCH, Op
+from pccore.kernels.cpu.packing import pack
+from pccore.kernels.cpu.scaled import HEADER
+
+# Past this many bytes of values for one thread, the downward pass recomputes them, a stretch of blocks at a time.
+BUDGET = 128 << 20
+
+
+class Goal(Enum):
+    LIKELIHOOD = 0
+    FLOWS = 1  # Add up the flows of edges and tables, and report units' flows.
+    REPORT = 2
+    CHOICES = 3
+
+
+@dataclass(frozen=True)
+class Program:
+    code: np.ndarray
+    index: np.ndarray
+    vectors: int
+
+
+def compile_program(structure: Structure, goal: Goal, supplied: np.ndarray, reported: np.ndarray) -> Program:
+    key = ("program", goal, supplied.tobytes(), reported.tobytes())
+    return structure.cached(key, lambda: _Compiler(structure, goal, supplied, reported).compile())
+
+
+def _packed_edges(structure: Structure) -> tuple[np.ndarray, dict[int, tuple[int, int]]]:
+    """Products' indices and then each sparse group, by rows and by columns; and where the two are."""
+    groups = np.flatnonzero(structure.sparse).tolist()
+    pieces = [structure.index.astype(np.int32)]
+    for group in groups:
+        (row, column), block = structure.pattern(group), structure.group_block[group]
+        pieces += [pack(row, column, structure.size[block]), pack(column, row, structure.fan_in[block])]
+    offsets = starts(np.array([len(piece) for piece in pieces])).tolist()
+    return np.concatenate(pieces), {group: (offsets[2 * n + 1], offsets[2 * n + 2]) for n, group in enumerate(groups)}
+
+
+class _Arena:
+    """Places are counted references. The last one freed is the next one used, because it is still in the cache."""
+
+    def __init__(self) -> None:
+        self.end = SCRATCH
+        self.free: dict[int, list[int]] = defaultdict(list)
+        self.size: dict[int, int] = {}
+        self.users: dict[int, int] = {}
+
+    def take(self, units: int) -> int:
+        size = units if units < 4 else -(-units // 4) * 4
+        if self.free[size]:
+            place = self.free[size].pop()
+        else:
+            place, self.end = self.end + HEADER, self.end + HEADER + size
+        self.size[place], self.users[place] = size, 1
+        return place
+
+    def share(self, place: int) -> int:
+        self.users[place] += 1
+        return place
+
+    def release(self, place: int) -> None:
+        self.users[place] -= 1
+        if not self.users[place]:
+            self.free[self.size[place]].append(place)
+
+
+class _Compiler:
+    """An input with one parent, and a product under one sum, is *inline*: made where it is used, and never kept."""
+
+    def __init__(self, structure: Structure, goal: Goal, supplied: np.ndarray, reported: np.ndarray) -> None:
+        self.structure, self.goal = structure, goal
+        self.kind, self.size, self.group = structure.kind.tolist(), structure.size.tolist(), structure.group.tolist()
+        self.child, self.link_start = structure.child.tolist(), structure.child_start.tolist()
+        self.index_at = np.where(structure.indexed, structure.index_start[:-1], -1).tolist()
+        self.parameters = structure.parameter_start.tolist()
+        self.supplied, self.reported = (
+            dict(zip(blocks.tolist(), starts(structure.size[blocks]).tolist(), strict=False))
+            for blocks in (supplied, reported)
+        )
+        self.index, self.packed = structure.cached("packed edges", lambda: _packed_edges(structure))
+        parents = np.bincount(structure.child, minlength=structure.blocks)
+        parent = np.arange(structure.blocks)
+        parent[structure.child] = structure.parent
+        under_sum = (structure.kind == Kind.PRODUCT) & (structure.kind[parent] == Kind.SUM)
+        inline = (parents == 1) & ((structure.kind == Kind.INPUT) | under_sum)
+        self.inline, self.one_parent = inline.tolist(), (parents == 1).tolist()
+        self.kept = np.flatnonzero(~inline)
+        user = np.where(inline[structure.parent], parent[structure.parent], structure.parent)
+        self.last_user = np.arange(structure.blocks)
+        np.maximum.at(self.last_user, structure.child, user)
+        self.code, self.arena = array("q"), _Arena()
+        self.value: dict[int, int] = {}
+        self.flow: dict[int, tuple[int, int]] = {}  # The place that holds it, and the offset there.
+
+    def compile(self) -> Program:
+        stretches = [self.kept]
+        if self.goal != Goal.LIKELIHOOD:
+            stretch = np.cumsum(self.structure.size[self.kept] + HEADER) * TILE * 4 // BUDGET
+            stretches = np.split(self.kept, np.flatnonzero(np.diff(stretch)) + 1)
+        for blocks in stretches:
+            self._upward(blocks, keep=blocks is stretches[-1] and self.goal != Goal.LIKELIHOOD)
+        root = len(self.kind) - 1
+        self.flow[root] = self.arena.take(1), 0
+        self._emit(Op.ROOT, self.value[root], 1, self.flow[root][0])
+        for blocks in reversed(stretches if self.goal != Goal.LIKELIHOOD else []):
+            self._upward(blocks, keep=True)
+            for block in reversed(blocks.tolist()):
+                self._down(block)
+                self.arena.release(self.value.pop(block))
+        # Routines that work on whole strips may read past the last place.
+        return Program(np.array(self.code).reshape(-1, 8), self.index, self.arena.end + STRIP)
+
+    def _emit(self, op: Op, block: int, units: int, a: int = 0, b: int = 0, c: int = 0, d: int = 0, e: int = 0) -> None:
+        self.code.extend((op, block, units, a, b, c, d, e))
+
+    def _links(self, block: int) -> range:
+        return range(self.link_start[block], self.link_start[block + 1])
+
+    def _upward(self, blocks: np.ndarray, keep: bool) -> None:
+        """Without `keep`, only values that later stretches use stay."""
+        finished = defaultdict(list)
+        for block, last_user in zip(blocks.tolist(), self.last_user[blocks].tolist(), strict=True):
+            if block not in self.value:
+                self.value[block] = self._make(block)
+            if not keep and last_user != block:
+                finished[last_user].append(block)
+            for used in finished.pop(block, ()):
+                self.arena.release(self.value.pop(used))
+
+    def _use(self, block: int) -> int:
+        return self._make(block) if self.inline[block] else self.arena.share(self.value[block])
+
+    def _make(self, block: int) -> int:
+        if self.kind[block] == Kind.INPUT:
+            return self._input(block)
+        if self.kind[block] == Kind.PRODUCT:
+            return self._product(block)
+        (x, fan_in), group = self._joined(block), self.group[block]
+        out, packed = self.arena.take(self.size[block]), self.packed.get(group, (-1,))[0]
+        self._emit(Op.SUM, out, self.size[block], x, fan_in, self.parameters[group], packed, group)
+        self.arena.release(x)
+        return out
+
+    def _input(self, block: int) -> int:
+        units, leaf = self.size[block], self.structure.leaf(block)
+        out = self.arena.take(-(-units // STRIP) * STRIP if leaf.width != 2 else units)
+        if block in self.supplied:
+            self._emit(Op.SUPPLIED, out, units, self.supplied[block])
+        else:
+            op = Op.CATEGORICAL if isinstance(leaf, Categorical) else Op.INDICATOR
+            self._emit(op, out, units, self.structure.variable[block], self.parameters[self.group[block]], leaf.width)
+        return out
+
+    def _product(self, block: int) -> int:
+        units, out = self.size[block], None
+        for link in self._links(block):
+            factor = self._use(self.child[link])
+            if self.index_at[link] >= 0:
+                source, factor = factor, self.arena.take(units)
+                self._emit(Op.PICK, factor, units, source, self.index_at[link])
+                self.arena.release(source)
+            if out is not None:
+                first = out
+                out = self.arena.share(first) if self.arena.users[first] == 1 else self.arena.take(units)
+                self._emit(Op.MULTIPLY, out, units, first, factor)
+                self.arena.release(first)
+                self.arena.release(factor)
+            else:
+                out = factor
+        assert out is not None
+        return out
+
+    def _joined(self, block: int) -> tuple[int, int]:
+        """A sum's children end to end, and their number of units."""
+        children = [self.child[link] for link in self._links(block)]
+        places, fan_in = [self._use(child) for child in children], sum(self.size[child] for child in children)
+        if len(places) == 1:
+            return places[0], fan_in
+        out, offset = self.arena.take(fan_in), 0
+        for position, place in enumerate(places):
+            self._emit(Op.ALIGN, out, position == 0, place)
+        for child, place in zip(children, places, strict=True):
+            self._emit(Op.PLACE, out, self.size[child], place, offset)
+            self.arena.release(place)
+            offset += self.size[child]
+        return out, fan_in
+
+    def _down(self, block: int) -> None:
+        place, offset = self.flow.pop(block)
+        units, flow = self.size[block], place + offset
+        if block in self.reported:
+            self._emit(Op.REPORT, flow, units, self.reported[block])
+        if self.kind[block] == Kind.INPUT:
+            self._input_down(block, flow)
+        elif self.kind[block] == Kind.PRODUCT:
+            for link in self._links(block):
+                self._hand(link, place, offset, units)
+        else:
+            below, offset = self._sum_down(block, flow), 0
+            for link in self._links(block):
+                self._hand(link, below, offset, self.size[self.child[link]])
+                offset += self.size[self.child[link]]
+            self.arena.release(below)
+        self.arena.release(place)
+
+    def _input_down(self, block: int, flow: int) -> None:
+        structure, units = self.structure, self.size[block]
+        variable, leaf = structure.variable[block], structure.leaf(block)
+        if self.goal == Goal.CHOICES:
+            self._emit(Op.CHOSEN, flow, units, variable, structure.unit_start[block])
+        elif self.goal == Goal.FLOWS and isinstance(leaf, Categorical) and block not in self.supplied:
+            self._emit(Op.LEAF_FLOWS, flow, units, variable, structure.flow_start[self.group[block]], leaf.width)
+
+    def _sum_down(self, block: int, flow: int) -> int:
+        units, group = self.size[block], self.group[block]
+        weights, (by_rows, by_columns) = self.parameters[group], self.packed.get(group, (-1, -1))
+        x, fan_in = self._joined(block)
+        ratio, below = self.arena.take(units), self.arena.take(fan_in)
+        self._emit(Op.DIVIDE, ratio, units, flow, self.value[block])
+        if self.goal == Goal.FLOWS:
+            self._emit(Op.EDGE_FLOWS, ratio, units, x, fan_in, weights, by_rows)
+        self._emit(Op.CHILD_FLOWS, below, units, x, fan_in, weights, by_columns, ratio)
+        if self.goal == Goal.CHOICES:
+            self._emit(Op.DRAW, below, fan_in, block)
+        self.arena.release(ratio)
+        self.arena.release(x)
+        return below
+
+    def _hand(self, link: int, place: int, offset: int, units: int) -> None:
+        """Pass flows to a child. One that has no other source reads them where they are."""
+        child = self.child[link]
+        if self.one_parent[child] and self.index_at[link] < 0:
+            self.flow[child] = self.arena.share(place), offset
+        else:
+            if child not in self.flow:
+                self.flow[child] = self.arena.take(self.size[child]), 0
+                self._emit(Op.CLEAR, self.flow[child][0], self.size[child])
+            self._emit(Op.ADD, self.flow[child][0], units, place + offset, self.index_at[link])
+        if self.inline[child]:
+            self._down(child)
