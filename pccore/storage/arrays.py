@@ -17,6 +17,7 @@ from pccore.storage.source import Block, Source, block_rows, no_rows, reading
 from pccore.storage.spelling import plain
 
 IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+_NUMBERS = {int, float, type(None)}
 _ROW = (list, tuple, range, np.ndarray, torch.Tensor)
 
 
@@ -27,6 +28,8 @@ def array_source(data: Any, name: str = "The array") -> Source:
     if array.ndim == 0:
         raise InputError(f"{name} is a single value. Give rows, with one value for each variable.")
     array = array[None] if array.ndim == 1 else array.reshape(len(array), math.prod(array.shape[1:]))
+    if array.dtype == object and set(map(type, array.ravel().tolist())) <= _NUMBERS:
+        array = array.astype(np.float64)
     if array.dtype.kind in "OU":
         return _cell_source(array.T.tolist(), name)
     if array.dtype.kind not in "biuf":
@@ -129,6 +132,8 @@ def _cell_source(
     cells: list[list[Any]], name: str, names: Sequence[str | int] | None = None, records: bool = False
 ) -> Source:
     """From one list of Python values for each column."""
+    if names and {type(value) for column in cells for value in column} <= _NUMBERS:
+        return Source(name, len(cells), lambda text: [Block(np.array(cells, np.float64).T)], names, records=records)
     values = np.empty((len(cells[0]) if cells else 0, len(cells)))
     texts: dict[int, Sequence[Label]] = {}
     for position, raw in enumerate(cells):

@@ -49,8 +49,8 @@ def _split(name: str, rows: list[str], lines: Sequence[int], layout: Layout) -> 
         if not ragged:
             raise
     raise InputError(
-        f"{name}, line {lines[ragged[0].number - 1]}: {ragged[0].actual_columns} columns, but the first row has "
-        f"{layout.fields}. Give every row the same number, quote text that holds {layout.separator!r}, "
+        f"{name}, line {lines[ragged[0].number - 1]}: a row of length {ragged[0].actual_columns}, but the first "
+        f"has {layout.fields} columns. Give every row the same length, quote text that holds {layout.separator!r}, "
         "and check that the file is not cut short."
     )
 

@@ -46,7 +46,7 @@ def dataset(
     if isinstance(data, Dataset):
         if columns is None and not leaves and not drop:
             return data
-        if columns is not None and (data.columns is columns or data.columns == tuple(columns)):
+        if columns is not None and encoder_for(columns).has(data.columns):
             return data
     plan = plan_encoding(data, columns, leaves, drop, header, partial)
     if isinstance(data, Dataset) and not isinstance(data, MemoryDataset):

@@ -20,6 +20,7 @@ from pccore.storage.spelling import MISSING
 BLOCK_CHARACTERS = 2**23
 MAX_ROW_CHARACTERS = 2**25
 SAMPLE_LINES = 200
+_TOTAL = re.compile(r'(?i)"?(grand )?totals?:?"?[,;\t|]')
 
 
 def delimited_source(path: Path, header: bool | None, columns: Sequence[Column] | None) -> Source:
@@ -38,10 +39,13 @@ def delimited_source(path: Path, header: bool | None, columns: Sequence[Column] 
         with _open(path) as file:
             for _ in range(layout.skip):
                 file.readline()
-            for lines, numbers in _chunks(file, name, layout):
-                block = _parse(name, lines, numbers, layout, text)
+            rows: list[str] = []
+            for rows, numbers in _chunks(file, name, layout):
+                block = _parse(name, rows, numbers, layout, text)
                 block.lines = numbers
                 yield _without_margin(name, block, layout.width)
+            if len(rows) > 1 and _TOTAL.match(rows[-1]) and not any(map(_TOTAL.match, rows[:-1])):
+                raise InputError(f"{name}, line {numbers[-1]}: the last row holds totals, not an example. Remove it.")
 
     return Source(name, layout.width, read, layout.names, missing=MISSING, notes=layout.notes, slow=True)
 

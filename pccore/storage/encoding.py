@@ -1,5 +1,6 @@
 """From a table's values to encoded rows: integer codes with -1 for missing, or float64 with NaN."""
 
+import unicodedata
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NoReturn
@@ -41,7 +42,7 @@ class Labels:
     @cached_property
     def _by_text(self) -> dict[Label, int]:
         exact = {label: code for code, label in enumerate(self.labels)}
-        return {label.strip(): code for label, code in exact.items() if isinstance(label, str)} | exact
+        return {_canonical(label): code for label, code in exact.items() if isinstance(label, str)} | exact
 
     @cached_property
     def _by_number(self) -> tuple[np.ndarray, np.ndarray]:
@@ -50,7 +51,7 @@ class Labels:
         return numbers[order], order
 
     def code(self, label: Label) -> float:
-        code = self._by_text.get(label, self._by_text.get(str(label).strip()))
+        code = self._by_text.get(label, self._by_text.get(_canonical(str(label))))
         number = as_number(label) if code is None and not (self.words and isinstance(label, str)) else None
         return code if code is not None else _UNSEEN if number is None else float(self.codes(np.array(number)))
 
@@ -64,7 +65,7 @@ class Encoder:
     """All that depends on the columns alone."""
 
     def __init__(self, columns: tuple[Column, ...]) -> None:
-        self.columns = columns
+        self.columns = self._equal = columns
         self.names = [column.name for column in columns]
         self.index = name_index(self.names)
         self.limits = np.array([column.leaf.cardinality or np.inf for column in columns], float)
@@ -79,6 +80,12 @@ class Encoder:
         self.numeric_groups = [group for group in self.groups if group.numeric]
         self.labels = {variable: group for group in self.groups for variable in group.variables.tolist()}
         self.worded = frozenset(variable for variable, group in self.labels.items() if group.words)
+
+    def has(self, columns: tuple[Column, ...]) -> bool:
+        """Whether these are the encoder's columns. Comparing is slow, so the last equal tuple is remembered."""
+        if columns is not self._equal and columns == self.columns:
+            self._equal = columns
+        return columns is self._equal
 
     def encode(self, source: Source, block: Block, selection: dict[int, int] | None) -> np.ndarray:
         return _Encoding(self, source, block, selection).rows()
@@ -121,7 +128,7 @@ class _Encoding:
         if encoder.dtype.kind == "f":
             return self._floats(values)
         if values.dtype.kind in "iu" and values.itemsize == 1:
-            rows = np.require(values, requirements="CW")
+            rows = np.require(values, requirements=["C", "W"])
             low = self._require_range(rows, 0)
         else:
             rows, low = np.empty(values.shape, encoder.dtype), 0
@@ -192,7 +199,7 @@ class _Encoding:
     def _floats(self, values: np.ndarray) -> np.ndarray:
         discrete = self.encoder.discrete
         mixed = bool(discrete.any())
-        rows = np.array(values, np.float64, order="C") if mixed else np.require(values, np.float64, "CW")
+        rows = np.array(values, np.float64, order="C") if mixed else np.require(values, np.float64, ["C", "W"])
         for chunk in _chunks(rows):
             part = rows[chunk]
             if (self._invalid(part) if mixed else np.isinf(part)).any():
@@ -239,6 +246,10 @@ class _Encoding:
         title = self.source.title(self._position(variable)) if name is None else f"column {name!r}"
         value = listing([self._value(row, variable)])
         raise InputError(f"{self.source.name}, {self.block.place(row)}, {title}: {value} {problem}")
+
+
+def _canonical(text: str) -> str:
+    return unicodedata.normalize("NFC", text.strip())
 
 
 def _chunks(values: np.ndarray) -> list[slice]:

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import multimode
 
 from pccore.circuit.columns import Column
 from pccore.storage.source import no_rows, require_width
@@ -39,7 +40,7 @@ def find_layout(name: str, sample: list[str], header: bool | None, columns: Sequ
         raise no_rows(name)
     require_width(name, len(lines[0].cells))
     title = _title_lines(lines, header, columns)
-    notes = [f"{name}: lines 1 to {lines[title - 1].end} are taken for a title, and skipped."] if title else []
+    notes = [f"{name}: the text above line {lines[title].before + 1} is skipped as a title."] if title else []
     first, rows = lines[title], [line.cells for line in lines[title:]]
     if header is None and _counts_columns(rows):
         header = True
@@ -90,16 +91,20 @@ def _separator(sample: list[str]) -> str:
 
 
 def _title_lines(lines: list[_Line], header: bool | None, columns: Sequence[Column] | None) -> int:
-    """A title is prose, on lines of one cell, or on short lines above a header."""
-    width = Counter(len(line.cells) for line in reversed(lines)).most_common(1)[0][0]
+    """A title is prose, on lines of one cell (which a spreadsheet pads), or on short lines above a header."""
+    width = max(multimode(len(line.cells) for line in lines))
     count = 0
     for line in lines[:-1]:
         filled = [cell for cell in line.cells if cell]
-        short = len(line.cells) != width or (width > 1 and filled == line.cells[:1]) or 2 * len(filled) < width
+        short = len(line.cells) < width or (width > 1 and filled == line.cells[:1]) or 2 * len(filled) < width
         if not (short and filled and _is_word(filled[0])):
             break
         count += 1
-    if not count or all(len(line.cells) == 1 for line in lines[:count]):
+    padded = width > 2 and not any(_is_word(line.cells[0]) for line in lines[count:])
+    if all(
+        len(line.cells) == 1 or line.cells[0] == "sep=" or (padded and not any(line.cells[1:]))
+        for line in lines[:count]
+    ):
         return count
     return count if header is not False and _is_header([line.cells for line in lines[count:]], columns) else 0
 

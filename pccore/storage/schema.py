@@ -38,11 +38,11 @@ def infer_columns(source: Source, leaves: Leaves, drop: Drop) -> tuple[tuple[Col
     shared = _shared_categories(source, found, kept, chosen)
     if shared is None:
         count_values(source, found, [p for p in kept if _may_have_labels(found, p, chosen.of(p))])
-    names = _names(source, kept)
-    columns = [
-        replace(_column(source, found, position, chosen.of(position), shared), name=name)
-        for position, name in zip(kept, names, strict=True)
-    ]
+    columns = []
+    distinct: dict[Leaf, Leaf] = {}  # Equal leaves are one object, to pickle and compare quickly.
+    for position, name in zip(kept, _names(source, kept), strict=True):
+        column = _column(source, found, position, chosen.of(position), shared)
+        columns.append(replace(column, name=name, leaf=distinct.setdefault(column.leaf, column.leaf)))
     _note_minus_one(source, found, kept, columns)
     return tuple(columns), kept
 
@@ -174,7 +174,7 @@ def _order(labels: set[Any]) -> list[Label]:
     if labels and all(str(label).lower() in TRUTH for label in labels):
         return [False, True]
     if any(isinstance(label, str) for label in labels):
-        return list(sorted(set(map(str, labels))))  # noqa: C413
+        return [*sorted(set(map(str, labels)))]
     numbers = {0, 1} if labels <= {0, 1} else {plain(label) for label in labels}
     others = iter(sorted(numbers.difference(range(len(numbers)))))
     return [code if code in numbers else next(others) for code in range(len(numbers))]

@@ -63,16 +63,19 @@ class Source:
         if self._kept is not None and all(text <= block.texts.keys() for block in self._kept):
             yield from self._kept
             return
-        self._kept, kept, size, start = None, [], 0, 0
+        kept: list[Block] = []
+        self._kept, size, start = None, 0, 0
         for block in self.read(text):
             block.start = start
             start += len(block.values)
             size += block.values.nbytes + 64 * sum(map(len, block.texts.values()))
-            kept = [*kept, block] if self.slow and size < CACHE_BYTES else []
             if len(block.values):
+                kept.append(block)
                 yield block
+            if not self.slow or size > CACHE_BYTES:
+                kept.clear()
         self.rows = start
-        self._kept = [block for block in kept if len(block.values)] or None
+        self._kept = kept or None
 
     def key(self, position: int) -> str:
         """What a user calls this column in --leaf and --drop."""
@@ -109,6 +112,7 @@ def listing(items: Iterable[object], most: int = 8) -> str:
 @contextmanager
 def reading(name: object, form: str, *failures: type[Exception]) -> Iterator[None]:
     """Turn what a library raises on a bad file into one message."""
+    failures = (OSError, EOFError, ValueError, *failures)
     try:
         yield
     except InputError:
@@ -117,6 +121,6 @@ def reading(name: object, form: str, *failures: type[Exception]) -> Iterator[Non
         raise InputError(
             f"Cannot read {name}: {error.strerror or error}. Check the path and its permissions."
         ) from error
-    except (OSError, EOFError, ValueError, *failures) as error:
+    except failures as error:
         cause = str(error).partition("\n")[0].rstrip(". ")[:200]
         raise InputError(f"{name} is cut short, damaged or not {form} ({cause}). Copy or export it again.") from error

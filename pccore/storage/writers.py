@@ -96,10 +96,10 @@ def _write_npy(path: Path, batches: Iterable[np.ndarray], encoder: Encoder) -> N
 
         write_header()
         for rows in batches:
-            codes = np.where(is_missing(rows), -1, rows.astype(dtype)) if encoder.numeric_groups else rows
             values = np.where(is_missing(rows), np.nan, rows) if encoder.numeric_groups else rows
             for group in encoder.numeric_groups:
-                values[:, group.variables] = np.array([*group.labels, np.nan])[codes[:, group.variables].astype(int)]
+                codes = np.nan_to_num(values[:, group.variables], nan=-1).astype(int)
+                values[:, group.variables] = np.array([*group.labels, np.nan])[codes]
             file.write(values.astype(dtype).data)
             count += len(rows)
         file.seek(0)
