@@ -49,7 +49,7 @@ def _start_ray(folder: Path, workers: int) -> str:
         setattr(node.Node, service, lambda *_, **__: None)
     utils.get_dashboard_dependency_error = lambda: ImportError("The minimal agent starts faster.")
     utils.set_sigterm_handler = lambda _: None
-    context = ray.init(
+    ray.init(
         address="local",
         num_cpus=workers,
         resources={"TPU": 0},  # Ray would ask the cloud's metadata server about any that it found.
@@ -58,7 +58,7 @@ def _start_ray(folder: Path, workers: int) -> str:
         _temp_dir=str(folder / "r"),  # Ray opens the folder that it is given to every user.
         _system_config=SETTINGS,
     )
-    return context.address_info["gcs_address"]
+    return ray.get_runtime_context().gcs_address
 
 
 def _follow(driver: int) -> None:

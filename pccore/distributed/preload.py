@@ -8,7 +8,7 @@ if home := os.environ.pop("PCCORE_REAL_HOME", None):
     os.environ["HOME"] = home
     gc.disable()  # Collections take a quarter of the time of importing torch, and free nothing.
     try:
-        for module in ("torch", "numba", "pccore.distributed.local"):
+        for module in ("pccore.distributed.local", "pccore.kernels.cpu.engine", "pccore.storage.rows"):
             importlib.import_module(module)
     finally:
         gc.freeze()

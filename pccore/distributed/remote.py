@@ -32,13 +32,16 @@ class RayWorkers(Workers):
         self.count = count or 1
         self._session = Session.acquire(address, self.count, threads or share_of_cores(self.count))
         atexit.register(self.close)
-        # An embedded Ray is still starting, and is left to it until the first call.
-        if not self._session.embedded:
-            try:
+        try:
+            if not self._session.embedded:  # An embedded Ray is left to start until the first call needs it.
                 self.count = len(self._ready().actors)
-            except BaseException:
-                self.close()
-                raise
+            elif device == "cuda":
+                from pccore.distributed.local import usable_device
+
+                usable_device(device)
+        except BaseException:
+            self.close()
+            raise
 
     @property
     def device(self) -> torch.device:
@@ -70,7 +73,7 @@ class RayWorkers(Workers):
             return
         team, self._team = self._team, None
         try:
-            if team:
+            if team and not self._session.lost:
                 team.disband()
         finally:
             self._session.release()

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from ipaddress import ip_address
-from typing import ClassVar
+from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 from pccore.distributed.embedded import LOOPBACK, QUIET, EmbeddedRay
@@ -55,6 +55,11 @@ class Session:
             _import_ray(loopback)
             self._connected = True
             _join(address, loopback)
+
+    @property
+    def lost(self) -> bool:
+        """Whether an embedded Ray has died. A request to it would wait a minute, and then end this process."""
+        return self.embedded is not None and self.embedded.process.poll() is not None
 
     def release(self) -> None:
         self._users -= 1
@@ -131,7 +136,7 @@ def _init(address: str, loopback: bool) -> None:
     }
     vars(ray._private.ray_constants).update(constants)
     _forget_token()
-    with _environment(QUIET), _sigterm_kept():
+    with _environment(QUIET), _sigterm_kept(), _without_notices(ray._private.worker):
         ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
 
 
@@ -167,3 +172,13 @@ def _sigterm_kept() -> Iterator[None]:
     finally:
         if handler is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)
+
+
+@contextmanager
+def _without_notices(worker: Any) -> Iterator[None]:
+    """Ray would print its notices on standard output, amid a command's JSON. Failures still arrive as exceptions."""
+    listen, worker.listen_error_messages = worker.listen_error_messages, lambda *_, **__: None
+    try:
+        yield
+    finally:
+        worker.listen_error_messages = listen

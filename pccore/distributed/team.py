@@ -34,7 +34,7 @@ class Team:
         self._foreign = len(nodes) > 1
         self._group = _reserve(placement)
         remote = ray.remote(num_cpus=placement.cpus, num_gpus=placement.gpus, max_restarts=0)(Actor)
-        arguments = placement.threads, None if placement.gpus else "cpu", os.getcwd(), _shared_path(self._foreign)
+        arguments = placement.threads, device if placement.gpus else "cpu", os.getcwd(), _shared_path(self._foreign)
         self.actors: list[Any] = [
             remote.options(scheduling_strategy=PlacementGroupSchedulingStrategy(self._group, rank)).remote(*arguments)
             for rank in range(placement.count)

@@ -20,7 +20,7 @@ def start_workers(
     """Start `workers` workers of `threads` threads each. Close them after use, or use them in a `with` statement.
 
     One worker runs in this process. More workers, several GPUs or an address mean Ray: the one that is already
-    initialised, the one at `address`, or else a private one, which starts in the background and listens on loopback only.
+    initialised, the one at `address`, or else a private one on loopback, which starts in the background.
     By default there is one worker for each GPU, and the workers share the cores equally.
     """
     workers, threads = _positive("workers", workers), _positive("threads", threads)

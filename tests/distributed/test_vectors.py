@@ -1,0 +1,39 @@
+import os
+from functools import reduce
+
+import numpy as np
+import pytest
+
+from pccore.distributed.shared import Inbox, Outbox
+from pccore.distributed.vectors import ENTRIES_A_THREAD, ordered_sum
+
+needs_memfd = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="shared buffers need Linux")
+
+
+@pytest.mark.parametrize("workers", [1, 2, 5])
+@pytest.mark.parametrize("length", [0, 7, 3 * ENTRIES_A_THREAD + 11])
+def test_the_sum_is_in_worker_order_to_the_bit(workers, length):
+    parts = list(np.random.default_rng(0).random((workers, length), np.float32))
+    total = ordered_sum(parts, threads=3)
+    assert np.array_equal(total, reduce(np.add, parts))
+    assert not np.shares_memory(total, parts[0])
+
+
+@needs_memfd
+def test_a_buffer_follows_the_size_and_type_of_its_vector():
+    outbox, inbox = Outbox(threads=2), Inbox()
+    for length, dtype in [(5, np.float32), (3 * ENTRIES_A_THREAD, np.float32), (9, np.float64), (0, np.float32)]:
+        vector = np.arange(length, dtype=dtype)
+        view = inbox.read(outbox.write(vector))
+        assert np.array_equal(view, vector) and view.dtype == dtype and not view.flags.writeable
+    outbox.close()
+
+
+@needs_memfd
+def test_the_same_path_on_another_machine_is_not_mistaken_for_the_buffer():
+    outbox = Outbox(threads=1)
+    probe = outbox.probe()
+    assert Inbox().reaches(probe)
+    assert not Inbox().reaches(probe._replace(name="pccore-elsewhere"))
+    outbox.close()
+    assert not Inbox().reaches(probe)

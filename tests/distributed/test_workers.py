@@ -1,0 +1,221 @@
+"""Workers in this process and on Ray. The module shares one embedded Ray."""
+
+import gc
+import ipaddress
+import itertools
+import os
+import socket
+import stat
+import threading
+import time
+
+import numpy as np
+import psutil
+import pytest
+import torch
+
+from pccore.circuit import verbs
+from pccore.circuit.families import Categorical
+from pccore.circuit.nodes import build
+from pccore.distributed.session import Session
+from pccore.distributed.shared import Inbox
+from pccore.distributed.workers import WorkerError, start_workers
+from pccore.errors import InputError
+from pccore.kernels import passes
+from pccore.storage.stores import import_data
+
+
+@pytest.fixture(scope="module")
+def three():
+    with start_workers(3, device="cpu") as workers:
+        yield workers
+
+
+@pytest.fixture(scope="module")
+def two(three, circuit, data):
+    """The first actor seems to be on another machine, so its vectors go through the object store."""
+    near, reaches = iter([False, True]), Inbox.reaches
+    with start_workers(2, threads=2, device="cpu") as workers:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(Inbox, "reaches", lambda inbox, probe: next(near) and reaches(inbox, probe))
+            workers.score(circuit, workers.load(data))
+        yield workers
+
+
+@pytest.fixture
+def one():
+    with start_workers(device="cpu") as workers:
+        yield workers
+
+
+@pytest.fixture(params=["one", "two", "three"])
+def workers(request):
+    return request.getfixturevalue(request.param)
+
+
+def assert_matches(total, circuit, rows, weights=None):
+    weights = np.ones(len(rows)) if weights is None else weights
+    expected = passes.flows(circuit, rows, weights)
+    scores = expected.log_prob.numpy()
+    possible = np.isfinite(scores)
+    if total.flows is not None:
+        torch.testing.assert_close(total.flows, expected.flows, rtol=1e-5, atol=1e-6)
+    assert total.log_likelihood == pytest.approx(weights[possible] @ scores[possible])
+    assert total.weight == pytest.approx(weights.sum())
+    assert (total.rows, total.impossible) == (len(rows), ((rows[:, 0] == 2) & (weights > 0)).sum())
+
+
+@pytest.mark.parametrize("batch", [None, [0, 32, 33, 33, 49, 50, 66, 67, 100], [99], []])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_any_number_of_workers_gives_the_same_totals(workers, circuit, data, batch, weighted):
+    weights = np.arange(len(data)) % 4 / 2 if weighted else None
+    shards = workers.load(data, weights)
+    rows, picked = (None, slice(None)) if batch is None else [np.array(batch, int)] * 2
+    flows, score = workers.flows(circuit, shards, rows), workers.score(circuit, shards, rows)
+    assert len(shards) == len(data) and flows.flows is not None and score.flows is None
+    for total in (flows, score):
+        assert_matches(total, circuit, data.read()[picked], weights[picked] if weighted else None)
+
+
+def test_workers_may_outnumber_rows(three, circuit, data):
+    assert_matches(three.flows(circuit, three.load(data.shard(0, 1))), circuit, data.read(0, 1))
+
+
+def test_actors_read_a_stored_data_set(three, circuit, data, tmp_path):
+    stored = import_data(data, tmp_path / "rows.arrow")
+    assert_matches(three.flows(circuit, three.load(stored)), circuit, data.read())
+
+
+def test_new_parameters_and_structures_arrive_and_old_flows_stay(workers, circuit, data):
+    shards = workers.load(data)
+    first = workers.flows(circuit, shards)
+    edited = circuit.with_parameters(circuit.parameters.clone())
+    assert_matches(workers.flows(edited, shards), edited, data.read())
+    edited.weights.mul_(0.5)
+    assert_matches(workers.flows(edited, shards), edited, data.read())
+    leaves = [verbs.inputs(0, Categorical(3), probabilities=[[0.4, 0.6, 0.0]])]
+    leaves += [verbs.inputs(variable, Categorical(3), 300) for variable in (1, 2)]
+    for other in (build(verbs.sum(verbs.product(*leaves))), circuit.to(torch.float64), circuit):
+        assert_matches(workers.flows(other, shards), other, data.read())
+    assert_matches(first, circuit, data.read())
+
+
+def test_what_has_not_changed_is_not_sent_again(three, circuit, data):
+    shards = three.load(data)
+    three.score(circuit, shards)
+    team = three._team
+    structure, parameters = team._structure, team._transport._sent
+    three.flows(circuit, shards)
+    assert team._transport._sent is parameters
+    three.flows(circuit.with_parameters(circuit.parameters.clone()), shards)
+    assert team._structure is structure
+
+
+def test_shared_memory_serves_only_the_actors_within_reach(two, three, circuit, data):
+    for workers in (two, three):
+        workers.score(circuit, workers.load(data))
+    shared = hasattr(os, "memfd_create")
+    assert (two._team._transport.near, three._team._transport.near) == ([False, shared], [shared] * 3)
+
+
+def held(workers):
+    if workers.count == 1:
+        return [len(workers._held)]
+    calls = [actor.__ray_call__.remote(lambda self: len(self._worker._held)) for actor in workers._ready().actors]
+    from pccore.distributed.failures import gather
+
+    return gather(calls)
+
+
+def test_shards_are_freed_when_dropped_or_released(workers, circuit, data):
+    gc.collect()
+    released, dropped = workers.load(data), workers.load(data)
+    assert held(workers) == [2] * workers.count
+    released.release()
+    del dropped
+    assert held(workers) == [0] * workers.count
+    with pytest.raises(InputError, match="released"):
+        workers.flows(circuit, released)
+
+
+def test_map_keeps_order_when_early_blocks_are_slow(workers):
+    def square(block):
+        time.sleep(0.1 * (block == 0))
+        return np.array([block**2])
+
+    results = list(workers.map(square, range(30)))
+    assert [result.item() for result in results] == [block**2 for block in range(30)]
+    assert results[0].flags.writeable
+    assert list(workers.map(square, [])) == []
+
+
+def test_map_looks_only_a_little_ahead(workers):
+    blocks = itertools.count()
+    assert next(workers.map(lambda block: time.sleep(0.2 * (block == 0)), blocks)) is None
+    assert next(blocks) <= 4 * workers.count
+
+
+def test_map_resumes_from_its_markers(workers, tmp_path):
+    def failing(block):
+        if block == 5:
+            raise InputError("Block 5 is bad.")
+        return block, "first"
+
+    with pytest.raises(InputError, match=r"^Block 5 is bad\.$"):
+        list(workers.map(failing, range(6), done=tmp_path / "done"))
+    resumed = workers.map(lambda block: (block, "second"), range(7), done=tmp_path / "done")
+    assert list(resumed) == [[block, "first" if block < 5 else "second"] for block in range(7)]
+    assert len(list((tmp_path / "done").iterdir())) == 7
+
+
+def test_a_result_that_cannot_be_recorded_leaves_no_marker(one, tmp_path):
+    with pytest.raises(InputError, match="block 0 cannot be recorded"):
+        list(one.map(lambda block: {block}, [1], done=tmp_path))
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_actors_exception_is_raised_as_itself(three):
+    with pytest.raises(ZeroDivisionError) as caught:
+        list(three.map(lambda block: 1 / block, [1, 0]))
+    assert caught.type is ZeroDivisionError
+
+
+def test_a_function_that_cannot_travel_is_refused(three):
+    lock = threading.Lock()
+    with pytest.raises(InputError, match="Cannot send the function"):
+        list(three.map(lambda _: lock.locked(), [0]))
+
+
+def test_actors_get_their_threads_and_the_real_home(two):
+    found = two.map(lambda _: (os.getpid(), torch.get_num_threads(), os.path.expanduser("~")), range(2))
+    processes, threads, homes = map(set, zip(*found, strict=True))
+    assert len(processes - {os.getpid()}) == 2
+    assert (threads, homes) == ({2}, {os.path.expanduser("~")})
+
+
+def test_an_embedded_ray_is_private(three, circuit, data):
+    three.flows(circuit, three.load(data))
+    ray = Session.current.embedded
+    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    sockets = [connection for process in processes if process.is_running() for connection in process.net_connections()]
+    assert any(connection.status == psutil.CONN_LISTEN for connection in sockets)
+    for end in {end for connection in sockets for end in (connection.laddr, connection.raddr) if end}:
+        assert ipaddress.ip_address(end.ip.removeprefix("::ffff:")).is_loopback
+    assert stat.S_IMODE(ray.folder.stat().st_mode) == 0o700
+
+
+def test_an_address_cannot_be_joined_beside_an_embedded_ray(three):
+    with socket.create_server(("127.0.0.1", 0)) as server, pytest.raises(InputError, match="Close them first"):
+        start_workers(1, address=f"127.0.0.1:{server.getsockname()[1]}")
+
+
+def test_a_dead_actor_is_an_error_and_spares_other_workers(three, circuit, data, capsys):
+    with start_workers(2, device="cpu") as doomed:
+        shards = doomed.load(data)
+        psutil.Process(next(doomed.map(lambda _: os.getpid(), [0]))).kill()
+        with pytest.raises(WorkerError, match="A worker was lost"):
+            doomed.flows(circuit, shards)
+        with pytest.raises(WorkerError, match="A worker was lost"):
+            list(doomed.map(abs, range(4)))
+    assert_matches(three.flows(circuit, three.load(data)), circuit, data.read())
+    assert capsys.readouterr().out == ""
