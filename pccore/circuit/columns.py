@@ -20,6 +20,11 @@ class Column:
     labels: tuple[Label, ...] | None = None
     whole: bool = False  # A continuous leaf models whole numbers, so written values are rounded.
 
+    @property
+    def numbers(self) -> tuple[Label, ...] | None:
+        """The labels, if they are numbers."""
+        return self.labels if self.labels and not isinstance(self.labels[0], str | bool) else None
+
 
 def leaf_to_json(leaf: Leaf) -> dict[str, Any]:
     return {"family": type(leaf).__name__, "settings": leaf.settings}
@@ -54,5 +59,7 @@ def columns_from_json(stored: list[dict[str, Any]], leaves: Iterable[type[Leaf] 
     columns: list[Column] = []
     for entry in stored:
         labels = None if entry["labels"] is None else tuple(entry["labels"])
-        columns += [Column(leaf_from_json(entry["leaf"], leaves), entry["name"], labels, entry["whole"])] * entry["count"]
+        columns += [Column(leaf_from_json(entry["leaf"], leaves), entry["name"], labels, entry["whole"])] * entry[
+            "count"
+        ]
     return tuple(columns)

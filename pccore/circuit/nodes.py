@@ -89,6 +89,11 @@ def build(
     return Circuit(structure, torch.from_numpy(_joined(values, np.float64 if wide else np.float32)))
 
 
+def rebuild(root: Node, like: Circuit) -> Circuit:
+    """Freeze a rewriting of `like`, with its columns, precision and device."""
+    return build(root, like.columns, dtype=like.parameters.dtype).to(like.parameters.device)
+
+
 def thaw(circuit: Circuit) -> list[Node]:
     """The inverse of `build`: a node for each block, the root last. Their arrays are views of the circuit's."""
     structure, parameters = circuit.structure, circuit.parameters.numpy(force=True)

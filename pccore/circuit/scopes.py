@@ -23,7 +23,7 @@ def scopes(structure: Structure) -> list[int]:
 def is_smooth(circuit: Circuit) -> bool:
     """Whether the children of each sum have the same variables."""
     structure = circuit.structure
-    if _is_tractable(structure):
+    if structure.tractable:
         return True
     scope = scopes(structure)
     return all(scope[c] == scope[b] for b in _of_kind(structure, Kind.SUM) for c in structure.children(b))
@@ -32,7 +32,7 @@ def is_smooth(circuit: Circuit) -> bool:
 def is_decomposable(circuit: Circuit) -> bool:
     """Whether the children of each product share no variable."""
     structure = circuit.structure
-    if _is_tractable(structure):
+    if structure.tractable:
         return True
     counts = np.array([scope.bit_count() for scope in scopes(structure)])
     return all(counts[structure.children(b)].sum() == counts[b] for b in _of_kind(structure, Kind.PRODUCT))
@@ -40,12 +40,12 @@ def is_decomposable(circuit: Circuit) -> bool:
 
 def is_structured_decomposable(circuit: Circuit) -> bool:
     """Whether the circuit is smooth and decomposable, and all its products follow one tree of variables."""
-    return _is_tractable(circuit.structure) and _nested(scopes(circuit.structure), circuit.variables)
+    return circuit.structure.tractable and _nested(scopes(circuit.structure), circuit.variables)
 
 
 def are_compatible(first: Circuit, second: Circuit) -> bool:
     """Whether both are smooth and decomposable, and split the variables that they share in the same way."""
-    if not (_is_tractable(first.structure) and _is_tractable(second.structure)):
+    if not (first.structure.tractable and second.structure.tractable):
         return False
     variables = min(first.variables, second.variables)
     ours, theirs = ({scope & ((1 << variables) - 1) for scope in scopes(c.structure)} for c in (first, second))
@@ -53,26 +53,11 @@ def are_compatible(first: Circuit, second: Circuit) -> bool:
 
 
 def require_tractable(circuit: Circuit, purpose: str) -> None:
-    if not _is_tractable(circuit.structure):
-        fault = "a product's children share a variable" if is_smooth(circuit) else "a sum's children differ in variables"
+    if not circuit.structure.tractable:
+        fault = (
+            "a product's children share a variable" if is_smooth(circuit) else "a sum's children differ in variables"
+        )
         raise InputError(f"{purpose} needs a smooth and decomposable circuit, but in this one {fault}.")
-
-
-def _is_tractable(structure: Structure) -> bool:
-    """Smooth and decomposable, in linear time: the hashed multiset of variables agrees at sums, and is whole on top."""
-
-    def check() -> bool:
-        keys = np.random.default_rng(0).integers(2**62, size=structure.variables).tolist()
-        whole, child, start = sum(keys), structure.child.tolist(), structure.child_start.tolist()
-        hashes: list[int] = []
-        for block, (kind, variable) in enumerate(zip(structure.kind.tolist(), structure.variable.tolist(), strict=True)):
-            below = [hashes[c] for c in child[start[block] : start[block + 1]]] or [keys[variable]]
-            hashes.append(below[0] if kind == Kind.SUM else sum(below))
-            if hashes[-1] > whole or (kind == Kind.SUM and len(set(below)) > 1):
-                return False
-        return hashes[-1] == whole
-
-    return structure.cached("tractable", check)
 
 
 def _nested(sets: Iterable[int], variables: int) -> bool:

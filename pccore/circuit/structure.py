@@ -183,6 +183,19 @@ class Structure:
             for g, stop in zip(firsts, [*firsts[1:], len(units)], strict=True)
         )
 
+    @cached_property
+    def tractable(self) -> bool:
+        """Smooth and decomposable, in linear time: a hash of the multiset of variables agrees at sums, and is whole."""
+        keys = np.random.default_rng(0).integers(2**62, size=self.variables).tolist()
+        whole, child, start = sum(keys), self.child.tolist(), self.child_start.tolist()
+        hashes: list[int] = []
+        for block, (kind, variable) in enumerate(zip(self.kind.tolist(), self.variable.tolist(), strict=True)):
+            below = [hashes[c] for c in child[start[block] : start[block + 1]]] or [keys[variable]]
+            hashes.append(below[0] if kind == Kind.SUM else sum(below))
+            if hashes[-1] > whole or (kind == Kind.SUM and len(set(below)) > 1):
+                return False
+        return hashes[-1] == whole
+
     def links(self, block: int) -> range:
         return range(self.child_start[block], self.child_start[block + 1])
 

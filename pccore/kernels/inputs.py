@@ -24,7 +24,9 @@ def widest(device: torch.device) -> torch.dtype:
 
 
 def generator(device: torch.device, *entropy: int) -> torch.Generator:
-    return torch.Generator(device).manual_seed(int(np.random.SeedSequence(entropy).generate_state(1, np.uint64)[0] >> 1))
+    return torch.Generator(device).manual_seed(
+        int(np.random.SeedSequence(entropy).generate_state(1, np.uint64)[0] >> 1)
+    )
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,9 @@ class Selection:
             for at in range(first, last, step):
                 part = slice(at, min(at + step, last))
                 units = slice(start, start := start + (part.stop - at) * run.units)
-                yield Strip(run, torch.tensor(groups[part] - run.first), self.structure.variable[self.blocks[part]], units)
+                yield Strip(
+                    run, torch.tensor(groups[part] - run.first), self.structure.variable[self.blocks[part]], units
+                )
 
     def log_values(
         self, parameters: Tensor, rows: np.ndarray, soft: Mapping[int, Tensor] | None = None, maximize: bool = False

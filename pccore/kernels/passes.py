@@ -42,21 +42,23 @@ def log_prob(circuit: Circuit, rows: np.ndarray, soft: Soft | None = None) -> Te
         _LogProb.apply(circuit.parameters, batch.supplied, batch.rows, engine, circuit)
         for _, batch in batches(circuit, supplied, rows, soft)
     ]
-    return _joined(pieces, circuit)
+    return joined(pieces, circuit)
 
 
 @torch.no_grad()
 def flows(circuit: Circuit, rows: np.ndarray, weights: np.ndarray | None = None) -> FlowPass:
     supplied, device = Selection.supplied(circuit.structure), circuit.parameters.device
     engine, pieces = engine_for(circuit, supplied.blocks), []
-    statistics = torch.zeros(int(circuit.structure.flow_start[-1]) * bool(supplied.units), dtype=widest(device), device=device)
+    statistics = torch.zeros(
+        int(circuit.structure.flow_start[-1]) * bool(supplied.units), dtype=widest(device), device=device
+    )
     for part, batch in batches(circuit, supplied, rows):
         factors = None if weights is None else torch.tensor(weights[part], dtype=widest(device), device=device)
         scores, input_flows = engine.downward(batch, factors, supplied.blocks, accumulate=True)
         supplied.add_statistics(statistics, circuit.parameters, batch.rows, input_flows)
         pieces.append(scores)
     totals = engine.accumulated()
-    return FlowPass(totals.add_(statistics) if supplied.units else totals, _joined(pieces, circuit))
+    return FlowPass(totals.add_(statistics) if supplied.units else totals, joined(pieces, circuit))
 
 
 def unit_flows(
@@ -87,7 +89,7 @@ def reestimate(circuit: Circuit, flows: Tensor, update: Update) -> tuple[Circuit
     return circuit.with_parameters(new), totals
 
 
-def _joined(pieces: list[Tensor], circuit: Circuit) -> Tensor:
+def joined(pieces: list[Tensor], circuit: Circuit) -> Tensor:
     if len(pieces) == 1:
         return pieces[0]
     return torch.cat([circuit.parameters.new_empty(0, dtype=widest(circuit.parameters.device)), *pieces])
@@ -97,7 +99,9 @@ class _LogProb(torch.autograd.Function):
     """The gradient by a parameter is its flow over its value, and by a supplied log-value, its flow."""
 
     @staticmethod
-    def forward(context: Any, parameters: Tensor, logs: Tensor, rows: np.ndarray, engine: Engine, circuit: Circuit) -> Tensor:
+    def forward(
+        context: Any, parameters: Tensor, logs: Tensor, rows: np.ndarray, engine: Engine, circuit: Circuit
+    ) -> Tensor:
         context.save_for_backward(parameters, logs)
         context.rows, context.circuit, context.backend, context.supplied = rows, circuit, type(engine), engine.supplied
         return engine.upward(Batch(rows, logs))

@@ -16,7 +16,7 @@ MANIFEST = "_pccore.json"  # Marks a folder as a stored data set. Arrow's own re
 def require_free(path: str | os.PathLike[str], overwrite: bool = False) -> None:
     """Refuse a target that exists, unless it may be overwritten. Only stored data sets are ever replaced as folders."""
     path = Path(path)
-    with _writing(path):
+    with writing(path):
         if path.is_dir() and any(path.iterdir()) and not (path / MANIFEST).is_file():
             raise InputError(f"{path} is a folder that is not a stored data set, so it is kept. Choose another name.")
         if path.exists() and not (path.is_file() or path.is_dir()):
@@ -32,7 +32,7 @@ def atomic_path(path: str | os.PathLike[str], overwrite: bool = False) -> Iterat
     target = Path(os.path.realpath(path))
     temporary = _sibling(target, "partial")
     try:
-        with _writing(Path(path)):
+        with writing(Path(path)):
             target.parent.mkdir(parents=True, exist_ok=True)
             yield temporary
             for part in [*temporary.rglob("*"), temporary]:
@@ -45,7 +45,7 @@ def atomic_path(path: str | os.PathLike[str], overwrite: bool = False) -> Iterat
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -132,7 +132,9 @@ def _outer(width):
         def emit(mask):
             for unit, total in enumerate(sums):
                 with builder.if_then(builder.icmp_signed(">", height, I64(unit)), likely=True):
-                    _add_some(builder, moved(builder, totals, builder.mul(stride, I64(unit))), builder.load(total), mask)
+                    _add_some(
+                        builder, moved(builder, totals, builder.mul(stride, I64(unit))), builder.load(total), mask
+                    )
 
         _whole_or_masked(builder, count, width, emit)
 

@@ -199,7 +199,10 @@ def load_tiles(rows: np.ndarray, tiles: np.ndarray) -> None:
     for tile in range(len(tiles)):
         lanes = min(TILE, count - tile * TILE)
         for variable in range(variables):
-            column, codes = at(source, tile * TILE * variables + variable), at(out, (tile * variables + variable) * TILE)
+            column, codes = (
+                at(source, tile * TILE * variables + variable),
+                at(out, (tile * variables + variable) * TILE),
+            )
             store(codes, 0, -1)
             for lane in range(lanes):
                 codes[lane] = column[lane * variables]

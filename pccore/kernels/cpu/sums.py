@@ -167,7 +167,9 @@ def sparse_down(out: Floats, x: Floats, fan_in: int, packed: Ints, weights: Floa
 
 
 @routine
-def dense_edges(totals: Floats, units: int, x: Floats, fan_in: int, ratio: Floats, rows: Floats, weights: Floats) -> None:
+def dense_edges(
+    totals: Floats, units: int, x: Floats, fan_in: int, ratio: Floats, rows: Floats, weights: Floats
+) -> None:
     """totals += ratio @ x.T. Times the weights, these are the edge flows. Fetches the weights for what follows."""
     for j in range(0, fan_in, 2 * STRIP):
         count = min(fan_in - j, 2 * STRIP)

@@ -33,7 +33,9 @@ def share_groups(structure: Structure, threads: int) -> list[int]:
     return np.searchsorted(structure.parameter_start, np.arange(threads + 1) * total // threads).tolist()
 
 
-def collect(out: np.ndarray, parts: list[np.ndarray], weights: np.ndarray, scale: float, add: bool, threads: int) -> None:
+def collect(
+    out: np.ndarray, parts: list[np.ndarray], weights: np.ndarray, scale: float, add: bool, threads: int
+) -> None:
     """Move the sum of `parts` to `out`, times `scale` and, for edges, their weights."""
     threads = max(1, min(threads, len(out) // _WORTH_A_THREAD))
     first, *others = parts or [np.zeros(len(out), np.float32)]

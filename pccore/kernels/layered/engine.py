@@ -110,7 +110,9 @@ class TorchEngine(Engine):
                 kept = run.rows(keep) + update.inertia * counts.sum(0)
                 total = run.rows(totals).copy_(counts.sum(0) + kept)
                 estimate = (counts + kept * run.parameters(old)) / total
-                run.parameters(new).copy_(torch.where(run.rows(fixed) | (total <= 1e-25), run.parameters(old), estimate))
+                run.parameters(new).copy_(
+                    torch.where(run.rows(fixed) | (total <= 1e-25), run.parameters(old), estimate)
+                )
         return new, totals
 
     def _totals(self) -> Tensor:
@@ -151,7 +153,9 @@ class TorchEngine(Engine):
         logs = self.parameters[tables.positions(tables.parameter, codes)].to(self.dtype).log()
         values[tables.unit] = logs.masked_fill_((codes < 0)[tables.variable], 0).to(self.wide)
         seen = codes[indicators.variable]
-        values[indicators.unit] = ((seen < 0) | (seen == self.parameters[indicators.parameter, None])).to(self.wide).log()
+        values[indicators.unit] = (
+            ((seen < 0) | (seen == self.parameters[indicators.parameter, None])).to(self.wide).log()
+        )
         values[self._units(self.supplied)] = batch.supplied.detach().to(self.wide)
         theta = self.parameters[: self.structure.edges].to(self.dtype)
         for step in levels(self.structure, self.device):

@@ -1,0 +1,242 @@
+"""`fit`, which trains any circuit, and `shrink`, which finds the smallest that is nearly as good."""
+
+import os
+import warnings
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from pccore.circuit.circuit import Circuit
+from pccore.circuit.determinism import is_deterministic
+from pccore.circuit.families import DiscretizedLogistic
+from pccore.circuit.scopes import require_tractable
+from pccore.distributed.workers import Workers, start_workers
+from pccore.errors import InputError
+from pccore.inference.evidence import missing, rows_for
+from pccore.inference.flows import row_weights
+from pccore.learning.batches import hold_out
+from pccore.learning.checkpoints import Checkpoints
+from pccore.learning.growing import grow
+from pccore.learning.history import Callback
+from pccore.learning.importance import Importance, flow_importance, named_importance
+from pccore.learning.optimizers import EM, StepwiseEM
+from pccore.learning.pruning import prune, require_fraction
+from pccore.learning.trainer import Rows, State, Trainer
+from pccore.storage.dataset import Data, Dataset
+from pccore.storage.model import save
+from pccore.storage.run import RunFolder
+
+MAX_EPOCHS = 200
+_FEW_ROWS = 50  # Too few to spare a tenth of.
+
+
+def fit(
+    circuit: Circuit,
+    train: Data,
+    valid: Data | None = None,
+    *,
+    optimizer: EM | None = None,
+    epochs: int | None = None,
+    weights: Any = None,
+    rounds: int = 0,
+    fraction: float = 0.75,
+    importance: str | Importance = "flow",
+    seed: int = 0,
+    workers: int | Workers | None = None,
+    threads: int | None = None,
+    address: str | None = None,
+    device: str | None = None,
+    callbacks: Iterable[Callback] = (),
+    progress: Callable[[int, int], None] | None = None,
+    run: str | os.PathLike[str] | RunFolder | None = None,
+) -> Circuit:
+    """Train by EM, and return the new circuit.
+
+    With `valid`, training stops early and returns the best circuit. With `epochs` alone it runs just that many.
+    With neither it holds out a tenth of the rows to decide when to stop, and ends with a few epochs on all of them.
+    A deterministic circuit is fitted by counting, unless an `optimizer` is given.
+
+    Each of `rounds` prunes `fraction` of the edges by `importance`, grows the rest, and trains again.
+    `run` is a folder for the options, history, checkpoints and model; the same call goes on from where it stopped.
+    """
+    _require_counts(epochs=(epochs, 1), rounds=(rounds, 0), seed=(seed, 0))
+    require_fraction(fraction)
+    rank, folder = named_importance(importance, seed), RunFolder(run) if isinstance(run, str | os.PathLike) else run
+    with _workers(workers, threads, address, device) as team:
+        data, held = _data(circuit, train), None if valid is None else _data(circuit, valid)
+        trainer = _trainer(circuit, team, data, held, row_weights(weights, len(data)), optimizer, epochs, seed, rounds)
+
+        def restructure(circuit: Circuit, round: int) -> Circuit:
+            pruned = prune(circuit, _importance(circuit, rank, trainer, data), fraction)
+            return grow(pruned, stickiness=0.9, leaf_noise=0.3, seed=seed * 1000 + round)
+
+        trainer = replace(trainer, rounds=rounds, restructure=restructure, progress=progress)
+        state = State(circuit.with_parameters(circuit.parameters.detach()).to(team.device))
+        if folder is None:
+            return _train(trainer, state, list(callbacks)).result.to(circuit.parameters.device)
+        settings = {"optimizer": repr(trainer.optimizer), "epochs": epochs, "seed": seed, "rounds": rounds}
+        settings |= {"fraction": fraction, "importance": getattr(importance, "__name__", str(importance))}
+        with folder.claim(settings | _identity(circuit, data, held, trainer.weights)):
+            checkpoints = Checkpoints(folder)
+            state = checkpoints.restore(state, [*circuit.structure.leaves, *(c.leaf for c in circuit.columns)])
+            folder.resumed_from_step = state.step
+            if state.finished and folder.model.exists():
+                return state.result.to(circuit.parameters.device)
+            result = _train(trainer, state, list(callbacks), checkpoints).result
+            save(result, folder.model)
+        return result.to(circuit.parameters.device)
+
+
+def shrink(
+    circuit: Circuit,
+    train: Data,
+    valid: Data | None = None,
+    *,
+    loss: float = 0.01,
+    fraction: float = 0.3,
+    importance: str | Importance = "flow",
+    optimizer: EM | None = None,
+    epochs: int = 5,
+    weights: Any = None,
+    seed: int = 0,
+    workers: int | Workers | None = None,
+    threads: int | None = None,
+    address: str | None = None,
+    device: str | None = None,
+    callbacks: Iterable[Callback] = (),
+) -> Circuit:
+    """The smallest circuit found whose log-likelihood on `valid`, or else `train`, is within the share `loss` of this one's.
+
+    It prunes `fraction` of the edges and trains for `epochs`, again and again. A round that loses too much is undone,
+    and the fraction halved, until that is below 0.05.
+    """
+    _require_counts(epochs=(epochs, 1), seed=(seed, 0))
+    require_fraction(fraction)
+    if not loss >= 0:
+        raise InputError(f"`loss` must be 0 or more, such as 0.01 for 1%; got {loss}.")
+    rank, callbacks, home = named_importance(importance, seed), list(callbacks), circuit.parameters.device
+    with _workers(workers, threads, address, device) as team:
+        data, held = _data(circuit, train), None if valid is None else _data(circuit, valid)
+        optimizer = optimizer or StepwiseEM(step=0.1, final_step=0.02)
+        trainer = _trainer(circuit, team, data, held, row_weights(weights, len(data)), optimizer, epochs, seed, 0)
+        judge, state = trainer.valid or trainer.train, State(circuit := circuit.to(team.device))
+        start = trainer.score(circuit, judge)
+        while True:
+            pruned = prune(circuit, _importance(circuit, rank, trainer, data), fraction)
+            if pruned.edges == circuit.edges:
+                return circuit.to(home)
+            state = _train(trainer, State(pruned, epoch=state.epoch, step=state.step, seconds=state.seconds), callbacks)
+            if trainer.score(state.result, judge).beats(start, -loss):
+                circuit = state.result
+            elif (fraction := fraction / 2) < 0.05:
+                return circuit.to(home)
+            if not state.finished:  # A callback stopped it.
+                return circuit.to(home)
+
+
+def _train(trainer: Trainer, state: State, callbacks: list[Callback], checkpoints: Checkpoints | None = None) -> State:
+    try:
+        while not state.finished:
+            state, report = trainer.advance(state)
+            if checkpoints:
+                checkpoints.note(state, report)
+            if state.epoch == 1 and report.train_log_likelihood == -np.inf:
+                warnings.warn("Some training rows have probability zero, and EM cannot learn from them.", stacklevel=3)
+            if True in [callback(report) is True for callback in callbacks]:
+                break
+    except BaseException:
+        if checkpoints and state.epoch:
+            with suppress(InputError):
+                checkpoints.write(state)
+        raise
+    if checkpoints:
+        checkpoints.write(state)
+    return state
+
+
+def _trainer(
+    circuit: Circuit,
+    team: Workers,
+    data: Dataset,
+    held: Dataset | None,
+    weights: np.ndarray | None,
+    optimizer: EM | None,
+    epochs: int | None,
+    seed: int,
+    rounds: int,
+) -> Trainer:
+    require_tractable(circuit, "EM")
+    if weights is not None and not weights.any():
+        raise InputError("Every row's weight is zero. Give some rows a weight above zero.")
+    train = Rows(team.load(data, weights), np.arange(len(data)))
+    valid = None if held is None else Rows(team.load(held), np.arange(len(held)))
+    if optimizer is None and not rounds and is_deterministic(circuit):
+        iterative = any(isinstance(leaf, DiscretizedLogistic) for leaf in circuit.structure.leaves)
+        if not iterative and not any(missing(rows).any() for rows in data.batches()):
+            return Trainer(team, EM(pseudocount=1), train, valid, weights, 1, seed)
+        return Trainer(team, EM(pseudocount=1), train, valid, weights, epochs or MAX_EPOCHS, seed, tolerance=1e-6)
+    if epochs is None and valid is None:
+        if len(data) < _FEW_ROWS:
+            epochs = 30
+        else:
+            train, valid = (Rows(train.shards, which) for which in hold_out(len(data), seed))
+    return Trainer(team, optimizer or StepwiseEM(), train, valid, weights, epochs or MAX_EPOCHS, seed)
+
+
+def _importance(circuit: Circuit, rank: Importance, trainer: Trainer, data: Dataset) -> Tensor:
+    if rank is not flow_importance:
+        return rank(circuit, data)
+    flows = trainer.workers.flows(circuit, *trainer.train).flows
+    assert flows is not None
+    return flows[: circuit.edges]
+
+
+@contextmanager
+def _workers(
+    workers: int | Workers | None, threads: int | None, address: str | None, device: str | None
+) -> Iterator[Workers]:
+    """Workers that the caller started stay open."""
+    if isinstance(workers, Workers) and (threads or address or device):
+        raise InputError("These workers are already started. Give threads, address and device to `start_workers`.")
+    given = isinstance(workers, Workers)
+    with (
+        nullcontext(workers)
+        if given
+        else start_workers(workers, threads=threads, address=address, device=device) as team
+    ):  # type: ignore[arg-type]
+        yield team  # type: ignore[misc]
+
+
+def _data(circuit: Circuit, data: Data) -> Dataset:
+    rows = rows_for(circuit, data)
+    if data is None or not len(rows):
+        raise InputError(f"{rows.name} has no rows. Training needs at least one.")
+    return rows
+
+
+def _identity(circuit: Circuit, data: Dataset, held: Dataset | None, weights: np.ndarray | None) -> dict[str, Any]:
+    """Enough to notice that a run folder was made from another start, or other data."""
+
+    def checksum(arrays: Iterable[np.ndarray]) -> str:
+        value = 0
+        for array in arrays:
+            value = zlib.crc32(np.ascontiguousarray(array).data, value)
+        return f"checksum {value:08x}"
+
+    return {
+        "training data": checksum(data.batches()),
+        "validation data": None if held is None else checksum(held.batches()),
+        "row weights": None if weights is None else checksum([weights]),
+        "starting circuit": f"{circuit.structure.fingerprint[:12]}, norm {float(circuit.parameters.detach().double().norm()):.5g}",
+    }
+
+
+def _require_counts(**settings: tuple[int | None, int]) -> None:
+    for name, (value, least) in settings.items():
+        if value is not None and (not isinstance(value, int | np.integer) or value < least):
+            raise InputError(f"`{name}` must be a whole number of {least} or more; got {value!r}.")

@@ -1,0 +1,91 @@
+"""The run folder, described in docs/formats.md."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from pccore.errors import InputError
+from pccore.storage.atomic import atomic_path, writing
+
+VERSION = 1
+MODEL_NAME = "model.safetensors"
+
+
+class RunFolder:
+    """With `overwrite`, a run that is there already is started again; no other folder's files are ever touched."""
+
+    def __init__(self, path: str | os.PathLike[str], options: dict[str, Any] | None = None, overwrite: bool = False):
+        self.path, self.options, self.overwrite = Path(path).expanduser(), options or {}, overwrite
+        self.model = self.path / MODEL_NAME
+        self.checkpoint = self.path / "checkpoints" / "latest.safetensors"
+        self._options, self._history = self.path / "options.json", self.path / "history.json"
+        self.resumed_from_step = 0
+
+    def check(self) -> None:
+        """Refuse early what `claim` would refuse whatever the data."""
+        if self._options.exists():
+            self._require_same(self.options, self._read(self._options)["options"])
+        elif self.path.exists() and (not self.path.is_dir() or set(os.listdir(self.path)) - {".lock"}):
+            raise InputError(f"{self.path} exists and is not a run folder, so it is kept. Choose another name.")
+
+    @contextmanager
+    def claim(self, training: dict[str, Any]) -> Iterator[None]:
+        """Hold the folder for one training, which must be the one that it was made for."""
+        self.check()
+        options, lock = json.loads(json.dumps(self.options | training)), FileLock(self.path / ".lock", timeout=0)
+        with writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire()
+            except Timeout:
+                raise InputError(
+                    f"Another process is training in {self.path}. Wait for it, or use another folder."
+                ) from None
+        try:
+            if self._options.exists() and not self.overwrite:
+                self._require_same(options, self._read(self._options)["options"])
+            else:
+                for old in (self.checkpoint, self.model, self._history):
+                    old.unlink(missing_ok=True)
+                self._write(self._options, {"options": options})
+            yield
+        finally:
+            lock.release()
+
+    def read_options(self) -> dict[str, Any]:
+        return self._read(self._options)["options"]
+
+    def read_history(self) -> list[dict[str, Any]]:
+        return self._read(self._history)["epochs"]
+
+    def write_history(self, epochs: list[dict[str, Any]]) -> None:
+        self._write(self._history, {"epochs": epochs})
+
+    def _require_same(self, wanted: dict[str, Any], stored: dict[str, Any]) -> None:
+        changed = [name for name, value in wanted.items() if stored.get(name) != json.loads(json.dumps(value))]
+        if changed and not self.overwrite:
+            differences = "; ".join(f"{name} was {stored.get(name)}, and is now {wanted[name]}" for name in changed[:3])
+            raise InputError(
+                f"{self.path} holds another training: {differences}. "
+                "Choose another folder, or start it again with --force (overwrite=True)."
+            )
+
+    def _read(self, path: Path) -> dict[str, Any]:
+        try:
+            stored = json.loads(path.read_bytes())
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot read {path} ({error}). Give a run folder that has finished an epoch.") from None
+        if not isinstance(stored, dict) or stored.get("format") != "pccore-run":
+            raise InputError(f"{self.path} is not a run folder: pccore did not write {path.name}. Choose another name.")
+        if stored.get("version") != VERSION:
+            raise InputError(f"{path} has format version {stored.get('version')}. Upgrade pccore to read it.")
+        return stored
+
+    def _write(self, path: Path, content: dict[str, Any]) -> None:
+        with atomic_path(path, overwrite=True) as temporary:
+            temporary.write_text(json.dumps({"format": "pccore-run", "version": VERSION} | content, indent=1), "utf-8")
