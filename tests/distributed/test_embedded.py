@@ -72,8 +72,9 @@ def test_nothing_outlives_the_driver(drive, tmp_path, moment, ending):
     assert not folder.exists()
 
 
-def test_a_script_uses_its_own_leaves_and_gets_its_process_back_unchanged(drive):
-    driver = drive("training.py")
+@pytest.mark.parametrize("starts", ["1", pytest.param("2", marks=pytest.mark.full)])
+def test_a_script_uses_its_own_leaves_and_gets_its_process_back_unchanged(drive, starts):
+    driver = drive("training.py", starts)
     printed, errors = driver.communicate(timeout=600)
     assert (driver.returncode, printed, errors) == (0, "done\n", "")
 
@@ -156,7 +157,7 @@ def test_every_bind_and_connect_is_on_loopback(drive, tmp_path):
     trace = tmp_path / "trace"
     strace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=bind,connect,sendto,sendmsg,sendmmsg", "-s0", "-o", trace]
 
-    driver = drive("training.py", under=[*LOOPBACK_ONLY, *strace])
+    driver = drive("training.py", "2", under=[*LOOPBACK_ONLY, *strace])
 
     _, errors = driver.communicate(timeout=600)
     assert driver.returncode == 0, errors

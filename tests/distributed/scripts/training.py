@@ -1,7 +1,8 @@
-"""Leaves defined here and beside here reach two actors; a second embedded Ray starts; nothing is left changed."""
+"""Leaves defined here and beside here reach two actors; nothing is left changed. The argument counts Ray's starts."""
 
 import os
 import signal
+import sys
 from functools import cached_property
 
 import numpy as np
@@ -37,7 +38,7 @@ data = from_codes(rows, circuit.columns)
 expected = passes.flows(circuit, data.read()).flows
 before = state()
 
-for _ in range(2):
+for _ in range(int(sys.argv[1])):
     with start_workers(2, device="cpu") as workers:
         folder = Session.current.embedded.folder
         torch.testing.assert_close(workers.flows(circuit, workers.load(data)).flows, expected)
