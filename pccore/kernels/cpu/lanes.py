@@ -188,6 +188,13 @@ def exponent_of(builder, value):
 
 
 @primitive(LANES, LANES)
+def mantissa_of(builder, value):
+    """value / 2 ** exponent_of(|value|)"""
+    kept = builder.and_(builder.bitcast(value, BITS), BITS([~(255 << 23)] * TILE))
+    return builder.bitcast(builder.or_(kept, BITS([127 << 23] * TILE)), value.type)
+
+
+@primitive(LANES, LANES)
 def power_of_two(builder, exponent):
     """For whole exponents from -126 to 127; -127 gives zero."""
     biased = builder.add(builder.fptosi(exponent, BITS), BITS([127] * TILE))

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from pccore.kernels.cpu import leaves, scaled, sums
+from pccore.kernels.cpu import leaves, scaled, sums, wide
 from pccore.kernels.cpu.jit import kernel, routine
 from pccore.kernels.cpu.lanes import (
     FLUSH_DENORMALS,
@@ -49,6 +49,9 @@ class Op(IntEnum):
     REPORT = 15  # a: first reported unit
     DRAW = 16  # a: a number that no other draw has
     CHOSEN = 17  # a: variable, b: the block's first unit
+    WIDE_BEGIN = 18
+    WIDE_INCLUDE = 19  # a: factor
+    WIDE_END = 20
 
 
 @routine
@@ -144,6 +147,12 @@ def run(
                 scaled.pick(block, units, source, at(packed, b))
             elif op == Op.MULTIPLY:
                 scaled.multiply(block, units, source, at(base, b * TILE))
+            elif op == Op.WIDE_BEGIN:
+                wide.begin(block, units)
+            elif op == Op.WIDE_INCLUDE:
+                wide.include(block, units, source)
+            elif op == Op.WIDE_END:
+                wide.end(block, units)
             elif op == Op.ALIGN:
                 scaled.align(block, units, source)
             elif op == Op.PLACE:

@@ -9,6 +9,7 @@ import numpy as np
 
 from pccore.circuit.families import Categorical
 from pccore.circuit.structure import Kind, Structure, starts
+from pccore.kernels.cpu import wide
 from pccore.kernels.cpu.lanes import STRIP, TILE
 from pccore.kernels.cpu.machine import SCRATCH, Op
 from pccore.kernels.cpu.packing import pack
@@ -164,23 +165,36 @@ class _Compiler:
         return out
 
     def _product(self, block: int) -> int:
-        units, out = self.size[block], None
-        for link in self._links(block):
-            factor = self._use(self.child[link])
-            if self.index_at[link] >= 0:
-                source, factor = factor, self.arena.take(units)
-                self._emit(Op.PICK, factor, units, source, self.index_at[link])
-                self.arena.release(source)
-            if out is not None:
-                first = out
-                out = self.arena.share(first) if self.arena.users[first] == 1 else self.arena.take(units)
-                self._emit(Op.MULTIPLY, out, units, first, factor)
-                self.arena.release(first)
-                self.arena.release(factor)
-            else:
-                out = factor
-        assert out is not None
+        units, links = self.size[block], self._links(block)
+        if len(links) >= wide.FROM_ARITY:
+            return self._wide_product(units, links)
+        out = self._factor(links[0], units)
+        for link in links[1:]:
+            first, second = out, self._factor(link, units)
+            out = self.arena.share(first) if self.arena.users[first] == 1 else self.arena.take(units)
+            self._emit(Op.MULTIPLY, out, units, first, second)
+            self.arena.release(first)
+            self.arena.release(second)
         return out
+
+    def _wide_product(self, units: int, links: range) -> int:
+        out = self.arena.take(2 * units)
+        self._emit(Op.WIDE_BEGIN, out, units)
+        for link in links:
+            factor = self._factor(link, units)
+            self._emit(Op.WIDE_INCLUDE, out, units, factor)
+            self.arena.release(factor)
+        self._emit(Op.WIDE_END, out, units)
+        return out
+
+    def _factor(self, link: int, units: int) -> int:
+        source = self._use(self.child[link])
+        if self.index_at[link] < 0:
+            return source
+        picked = self.arena.take(units)
+        self._emit(Op.PICK, picked, units, source, self.index_at[link])
+        self.arena.release(source)
+        return picked
 
     def _joined(self, block: int) -> tuple[int, int]:
         """A sum's children end to end, and their number of units."""
