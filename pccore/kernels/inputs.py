@@ -102,7 +102,9 @@ class Selection:
                 if soft and variable in soft:
                     weighed = (soft[variable] @ leaf.table(theta[:, k].to(wide))).T
                     seen = soft[variable].gather(1, x[k, :, None].long()).T
-                    logs[k] = torch.where(missing[k], 0, logs[k]) + torch.where(missing[k], weighed, seen).log()
+                    factor = torch.where(missing[k], weighed, seen)
+                    # Selecting the zeros away keeps 0 / 0 out of the gradient.
+                    logs[k] = logs[k] + torch.where(factor > 0, factor, 0).log()
             pieces.append(logs.flatten(0, 1))
         return torch.cat(pieces)
 
