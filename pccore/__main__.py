@@ -1,0 +1,3 @@
+from pccore.cli import main
+
+raise SystemExit(main())

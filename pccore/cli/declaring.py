@@ -1,0 +1,65 @@
+"""Turning a function into a command with `--json` and `--config`."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+from typer.core import TyperGroup
+
+from pccore.cli.config import read_config
+from pccore.cli.output import Result, collected_notes, print_result
+
+Function = TypeVar("Function", bound=Callable[..., Result])
+
+_SHARED = [
+    inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])
+    for name, kind, default, option in [
+        ("as_json", bool, False, typer.Option("--json", help="Print the result as one JSON object.")),
+        (
+            "config",
+            Path | None,
+            None,
+            typer.Option(metavar="FILE", help="Read options from a TOML file.", callback=read_config, is_eager=True),
+        ),
+    ]
+]
+
+
+def command_group(help: str, group: type[TyperGroup] = TyperGroup) -> typer.Typer:
+    """Its help and its errors are plain text, never Rich markup."""
+    return typer.Typer(
+        help=help,
+        cls=group,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    )
+
+
+def command(group: typer.Typer, name: str | None = None) -> Callable[[Function], Function]:
+    """A decorator that adds a function to `group`. The `Result` that it returns is printed."""
+
+    def register(function: Function) -> Function:
+        @functools.wraps(function)
+        def run(*, as_json: bool, config: Path | None, **arguments: Any) -> None:
+            with collected_notes() as notes:
+                result = function(**{key: _at_home(value) for key, value in arguments.items()})
+            print_result(result, notes, as_json)
+
+        own = inspect.signature(function, eval_str=True).parameters.values()
+        run.__signature__ = inspect.Signature([*own, *_SHARED])  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *_SHARED)}
+        group.command(name)(run)
+        return function
+
+    return register
+
+
+def _at_home(value: Any) -> Any:
+    """No shell has expanded the ~ of a path that came from a file."""
+    return Path(os.path.expanduser(value)) if isinstance(value, Path) else value

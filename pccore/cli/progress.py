@@ -1,0 +1,52 @@
+"""Progress on standard error: a bar on a terminal, and now and then a line in a log."""
+
+import math
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from pccore.cli.output import printable, tell
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+LOG_SECONDS = 5.0
+
+
+class Bar:
+    """Call it with the work done and its total. `title` may be changed at any time."""
+
+    def __init__(self, title: str, display: "Progress | None") -> None:
+        self.title, self._display, self._logged = title, display, -math.inf
+
+    def __call__(self, done: int, total: int) -> None:
+        if self._display is not None:
+            task = self._display.tasks[0]
+            self._display.update(task.id, description=printable(self.title), completed=done, total=total or None)
+            task.finished_time = None  # Or the clock would stop when the bar first fills, as it does every epoch.
+        elif time.monotonic() - self._logged >= LOG_SECONDS:
+            tell(f"{self.title}: {done:,}" + f" of {total:,}" * bool(total))
+            self._logged = time.monotonic()
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Bar]:
+    """Until the bar is first called, it only shows that something is going on."""
+    if not sys.stderr.isatty():
+        yield Bar(title, None)
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+    )
+    console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+    with progress.Progress(*columns, console=console, transient=True, redirect_stdout=False) as display:
+        display.add_task(printable(title), total=None)
+        yield Bar(title, display)
