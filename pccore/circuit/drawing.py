@@ -78,7 +78,7 @@ def _draw_product_edges(axes: Axes, block: Block, places: Places) -> None:
 def _draw_units(axes: Axes, block: Block, points: np.ndarray) -> None:
     axes.scatter(points[:, 0], points[:, 1], 300, _COLOURS[block.kind], edgecolors="dimgrey", zorder=2)
     for (x, y), sign in zip(points, _signs(block), strict=True):
-        axes.text(x, y, sign, size=12 if block.kind in _SIGNS else 7, ha="center", va="center", parse_math=False)
+        axes.text(x, y, sign, size=12 if block.kind in _SIGNS else 6, ha="center", va="center", parse_math=False)
     if block.kind == "input":
         name = block.circuit.columns[block.variable].name or f"X{block.variable}"
         x, y = points.mean(0)
@@ -92,4 +92,4 @@ def _signs(block: Block) -> list[str]:
     if not isinstance(block.leaf, Indicator):
         return [type(block.leaf).__name__[0]] * block.size
     labels = block.circuit.columns[block.variable].labels
-    return [str(labels[code] if labels else code)[:5] for code in block.packed[0].long().tolist()]
+    return [str(labels[code] if labels else code)[:8] for code in block.packed[0].long().tolist()]

@@ -20,22 +20,31 @@ class Bar:
 
     def __init__(self, title: str, display: "Progress | None") -> None:
         self.title, self._display, self._logged = title, display, -math.inf
+        self._unlogged: tuple[int, int] | None = None
 
     def __call__(self, done: int, total: int) -> None:
         if self._display is not None:
             task = self._display.tasks[0]
             self._display.update(task.id, description=printable(self.title), completed=done, total=total or None)
             task.finished_time = None  # Or the clock would stop when the bar first fills, as it does every epoch.
-        elif time.monotonic() - self._logged >= LOG_SECONDS:
+            return
+        self._unlogged = done, total
+        if time.monotonic() - self._logged >= LOG_SECONDS:
+            self.log()
+
+    def log(self) -> None:
+        if self._unlogged:
+            done, total = self._unlogged
             tell(f"{self.title}: {done:,}" + f" of {total:,}" * bool(total))
-            self._logged = time.monotonic()
+            self._logged, self._unlogged = time.monotonic(), None
 
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[Bar]:
     """Until the bar is first called, it only shows that something is going on."""
     if not sys.stderr.isatty():
-        yield Bar(title, None)
+        yield (bar := Bar(title, None))
+        bar.log()
         return
     from rich import progress
     from rich.console import Console

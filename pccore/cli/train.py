@@ -64,7 +64,7 @@ def train(
     # `fit` records the other options, and checksums of the files. Their folders may change between sittings.
     files = {"data": data, "valid": valid, "init": init, "weights": weights}
     recorded = {name: path and path.name for name, path in files.items()}
-    run = pc.RunFolder(out, {**recorded, "model": model, **shape, "leaf": leaves, "drop": drop or []}, force)
+    run = pc.RunFolder(out, {**recorded, **shape, "leaf": leaves, "drop": drop or []}, force)
     run.check()
     options.require_writable(out)
 
@@ -75,6 +75,8 @@ def train(
             tuning=chosen(batch_size=batch_size, step=step, pseudocount=pseudocount),
             schedule=chosen(epochs=epochs, rounds=rounds, fraction=fraction, importance=importance, seed=seed),
         )
+        run.options["model"] = None if init else recipe.model
+        run.check()
         rows = read_data(data, recipe.columns, leaves=leaves, drop=drop or (), header=header)
         held = None if valid is None else read_data(valid, rows.columns, drop=drop or (), header=header)
         row_weights = None if weights is None else pc.read_weights(weights, len(rows))
@@ -87,7 +89,7 @@ def train(
         valid_score = None if held is None else scored(circuit, held, team, device=device)
     return Result(
         {
-            "model": None if init else recipe.model,
+            "model": run.options["model"],
             "rows": len(rows),
             **pc.sizes(circuit),
             "epochs": len(run.read_history()),

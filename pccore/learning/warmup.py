@@ -18,7 +18,7 @@ def warm_up() -> None:
     with_gaps, wide = random.integers(-1, 3, bits.shape), random.integers(-1, 256, bits.shape)
     for rows in bits, with_gaps, wide, np.hstack([bits, random.normal(size=(64, 1))]):
         data = dataset(rows)
-        circuit = fit(hclt(data, 2), data, epochs=2, rounds=1, workers=1, device="cpu")
+        circuit = fit(hclt(data, 16), data, epochs=2, rounds=1, workers=1, device="cpu")
         log_prob(circuit, data)
         posteriors(circuit, data)
         sample(circuit, 2, seed=0)
