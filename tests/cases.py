@@ -17,11 +17,11 @@ _RECIPES = {
     "wide": (2, (2, None, 3), {"widest": 67}),
     "discrete": (3, DISCRETE, {"widest": 9}),
     "tables": (4, DISCRETE, {"tables_only": True}),
-    "product": (5, MIXED, {"root": "product"}),
-    "input": (6, (17,), {"root": "input"}),
+    "product": (9, MIXED, {"root": "product"}),
+    "input": (5, (17,), {"root": "input"}),
     "gaussian": (7, (None,), {"root": "input"}),
-    "deterministic": (8, DISCRETE, {"deterministic": True}),
-    "deterministic_mixed": (9, MIXED, {"deterministic": True}),
+    "deterministic": (13, DISCRETE, {"deterministic": True}),
+    "deterministic_mixed": (10, MIXED, {"deterministic": True}),
 }
 NAMES = [*_RECIPES, "mixed-pruned", "tables-pruned", "deterministic-pruned"]
 NAMES += ["discrete-grown", "product-grown", "input-grown", "tables-pruned-grown"]

@@ -39,7 +39,13 @@ def leaf_from_json(stored: dict[str, Any], leaves: Iterable[type[Leaf] | Leaf] =
             f"it uses the leaf family {stored['family']!r}, which is not built in. "
             "Open it from Python, and pass the class in `leaves=[...]`."
         )
-    return known[stored["family"]](**stored["settings"])
+    try:
+        return known[stored["family"]](**stored["settings"])
+    except TypeError as error:
+        raise InputError(
+            f"the leaf family {stored['family']!r} does not take its saved attributes ({error}). "
+            "Its constructor must accept each of them by name."
+        ) from None
 
 
 def columns_to_json(columns: Iterable[Column]) -> list[dict[str, Any]]:
@@ -47,7 +53,7 @@ def columns_to_json(columns: Iterable[Column]) -> list[dict[str, Any]]:
     stored: list[dict[str, Any]] = []
     previous = None
     for column in columns:
-        if column != previous:
+        if previous is None or column != previous or column.numbers != previous.numbers:  # True equals 1.
             stored.append({**vars(column), "leaf": leaf_to_json(column.leaf), "count": 0})
         stored[-1]["count"] += 1
         previous = column
@@ -59,7 +65,6 @@ def columns_from_json(stored: list[dict[str, Any]], leaves: Iterable[type[Leaf] 
     columns: list[Column] = []
     for entry in stored:
         labels = None if entry["labels"] is None else tuple(entry["labels"])
-        columns += [Column(leaf_from_json(entry["leaf"], leaves), entry["name"], labels, entry["whole"])] * entry[
-            "count"
-        ]
+        column = Column(leaf_from_json(entry["leaf"], leaves), entry["name"], labels, entry["whole"])
+        columns += [column] * entry["count"]
     return tuple(columns)

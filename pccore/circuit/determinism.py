@@ -1,6 +1,7 @@
 """Proving that the children of every sum have disjoint supports."""
 
 from collections.abc import Generator
+from functools import lru_cache
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -8,7 +9,7 @@ from scipy.sparse import csr_array
 from pccore.circuit.circuit import Block, Circuit
 from pccore.circuit.families import Indicator
 from pccore.circuit.scopes import scopes
-from pccore.circuit.structure import Kind, Structure
+from pccore.circuit.structure import Kind
 
 Pair = tuple[int, int]
 
@@ -16,45 +17,55 @@ Pair = tuple[int, int]
 def is_deterministic(circuit: Circuit) -> bool:
     """Whether at most one child of each sum is above zero for any complete row.
 
-    True is a proof. So is False on a structured-decomposable circuit; on others the question is intractable, and
-    False means that no proof was found.
+    True is a proof. So is False if all products over the same variables split them into the same parts, and every
+    unit is used. In general the question is intractable, and False means that no proof was found.
     """
-    undecided = circuit.structure.cached("undecided", lambda: _undecided_sums(circuit))
+    structure = circuit.structure
+    runs = [run for run in structure.leaf_runs if isinstance(run.leaf, Indicator)]
+    indicated = b"".join(run.parameters(circuit.parameters).numpy(force=True).tobytes() for run in runs)
+    undecided = structure.cached(("undecided", indicated), lambda: _undecided_sums(circuit))
     overlaps = _Overlaps(circuit) if undecided else None
     return overlaps is None or all(overlaps.exclusive(block) for block in undecided)
 
 
 def _undecided_sums(circuit: Circuit) -> list[int]:
     """The sums whose edges are not simply told apart by indicators of one variable."""
-    structure = circuit.structure
-    if not any(isinstance(leaf, Indicator) for leaf in structure.leaves):
-        return np.flatnonzero(structure.kind == Kind.SUM).tolist()
-    parameters = circuit.parameters.numpy(force=True)
-    undecided = []
-    for block in np.flatnonzero(structure.kind == Kind.SUM).tolist():
-        decisions = [_decisions(structure, parameters, child) for child in structure.children(block)]
-        unit, column = structure.pattern(structure.group[block])
-        for variable in set(decisions[0]).intersection(*decisions):
-            values = np.concatenate([decision[variable] for decision in decisions]).astype(np.int64)[column]
-            if np.diff(np.sort(unit * (values.max() + 1) + values)).all():
-                break
-        else:
-            undecided.append(block)
-    return undecided
+    s, forced = circuit.structure, _forced_values(circuit)
+    child, start, group = s.child.tolist(), s.child_start.tolist(), s.group.tolist()
+
+    @lru_cache(16)  # The blocks of a chain or a tree mostly look alike.
+    def distinct(values: bytes, lengths: bytes, columns: bytes | None) -> bool:
+        value, length = np.frombuffer(values, np.int64), np.frombuffer(lengths, s.row_length.dtype)
+        if columns is None:
+            return len(np.unique(value)) == len(value)
+        pairs = np.repeat(np.arange(len(length)), length) * (value.max() + 1) + value[np.frombuffer(columns, np.int32)]
+        return len(np.unique(pairs)) == len(pairs)
+
+    def decided(block: int) -> bool:
+        decisions, g = [forced.get(c, {}) for c in child[start[block] : start[block + 1]]], group[block]
+        columns = s.column[s.column_start[g] : s.column_start[g + 1]].tobytes() or None
+        return any(
+            distinct(b"".join(d[variable].tobytes() for d in decisions), s.row_length[s.rows(g)].tobytes(), columns)
+            for variable in set(decisions[0]).intersection(*decisions)
+        )
+
+    return [block for block in np.flatnonzero(s.kind == Kind.SUM).tolist() if not (forced and decided(block))]
 
 
-def _decisions(structure: Structure, parameters: np.ndarray, block: int) -> dict[int, np.ndarray]:
-    """The value that each unit forces on a variable, through an indicator that it is or multiplies."""
-    factors: list[tuple[int, np.ndarray | None]] = [(block, None)]
-    if structure.kind[block] == Kind.PRODUCT:
-        factors = [(structure.child[link], structure.picks(link)) for link in structure.links(block)]
-    return {
-        structure.variable[factor]: parameters[structure.span(structure.group[factor])][
-            slice(None) if picks is None else picks
-        ]
-        for factor, picks in factors
-        if structure.kind[factor] == Kind.INPUT and isinstance(structure.leaf(factor), Indicator)
+def _forced_values(circuit: Circuit) -> dict[int, dict[int, np.ndarray]]:
+    """For an indicator or a product of one, and then by variable: the value that each unit forces."""
+    s, parameters = circuit.structure, circuit.parameters.numpy(force=True)
+    indicator = np.array([isinstance(leaf, Indicator) for leaf in s.leaves])
+    blocks = s.inputs[indicator[s.family[s.group[s.inputs]]]]
+    forced = {
+        block: {variable: parameters[s.span(group)].astype(np.int64)}
+        for block, variable, group in np.stack([blocks, s.variable[blocks], s.group[blocks]], 1).tolist()
     }
+    links = np.flatnonzero(np.isin(s.child, blocks) & (s.kind[s.parent] == Kind.PRODUCT))
+    for link, product, child in np.stack([links, s.parent[links], s.child[links]], 1).tolist():
+        ((variable, values),), picks = forced[child].items(), s.picks(link)
+        forced.setdefault(product, {})[variable] = values if picks is None else values[picks]
+    return forced
 
 
 class _Overlaps:

@@ -34,7 +34,7 @@ class Categorical(Leaf):
         return self.categories
 
     def log_prob(self, parameters: Tensor, x: Tensor) -> Tensor:
-        return torch.take_along_dim(parameters, x.long().unsqueeze(0), 0)[0].log()
+        return _flat_at_zero(torch.take_along_dim(parameters, x.long().unsqueeze(0), 0)[0]).log()
 
     def table(self, parameters: Tensor) -> Tensor:
         return parameters
@@ -134,7 +134,7 @@ class Binomial(Leaf):
     def log_prob(self, parameters: Tensor, x: Tensor) -> Tensor:
         p, failures = parameters[0].double(), self.trials - x
         ways = math.lgamma(self.trials + 1) - torch.lgamma(x + 1) - torch.lgamma(failures + 1)
-        return ways + torch.xlogy(x, p) + torch.xlogy(failures, 1 - p)
+        return ways + torch.xlogy(x, _flat_at_zero(p)) + torch.xlogy(failures, _flat_at_zero(1 - p))
 
     def statistics(self, x: Tensor) -> Tensor:
         return x[None]
@@ -177,7 +177,7 @@ class Gaussian(Leaf):
 
     def log_prob(self, parameters: Tensor, x: Tensor) -> Tensor:
         offset, deviation, centre, _ = parameters
-        z = ((x - centre) - offset) / deviation
+        z = ((x - centre.detach()) - offset) / deviation
         return torch.addcmul(-deviation.double().log() - 0.5 * math.log(2 * math.pi), z, z, value=-0.5)
 
     def statistics(self, x: Tensor) -> Tensor:
@@ -288,6 +288,11 @@ class DiscretizedLogistic(Leaf):
 
 
 BUILT_IN: tuple[type[Leaf], ...] = (Categorical, Bernoulli, Indicator, Binomial, Gaussian, DiscretizedLogistic)
+
+
+def _flat_at_zero(p: Tensor) -> Tensor:
+    """The same probabilities, with a gradient of zero where a logarithm's would be NaN."""
+    return torch.where(p > 0, p, 0) if p.requires_grad else p
 
 
 def _histogram(x: Tensor, flows: Tensor, categories: int) -> Tensor:

@@ -63,7 +63,7 @@ class Leaf:
 
     @cached_property
     def _statistics(self) -> int:
-        return len(self.accumulate(torch.ones(self.width, 1, 1), torch.ones(1, 1).double(), torch.ones(1, 1, 1)))
+        return len(self.accumulate(torch.ones(self.width, 1, 1), self.example()[None, :1], torch.ones(1, 1, 1)))
 
     @property
     def flow_width(self) -> int:
@@ -97,7 +97,10 @@ class Leaf:
         """Parameters [width, units] from one vector for each name."""
         if set(named) != set(self.names):
             raise InputError(f"{self!r} takes the parameters {', '.join(self.names)}; got {', '.join(named)}.")
-        return torch.stack(torch.broadcast_tensors(*(torch.atleast_1d(named[name]) for name in self.names)))
+        vectors = [torch.atleast_1d(named[name]) for name in self.names]
+        if len({vector.shape for vector in vectors} - {(1,)}) > 1 or not all(vector.numel() for vector in vectors):
+            raise InputError(f"Each parameter of {self!r} needs one value for each unit, or one for all.")
+        return torch.stack(torch.broadcast_tensors(*vectors))
 
     def unpack(self, parameters: Tensor) -> dict[str, Tensor]:
         """The inverse of `pack`."""

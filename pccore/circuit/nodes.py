@@ -38,7 +38,9 @@ class Node:
     variable: int = -1
 
     def __getitem__(self, index: Any) -> "Node":
-        picked = np.atleast_1d(np.arange(self.size)[index if isinstance(index, slice) else np.asarray(index)])
+        if not isinstance(index, slice):
+            index = np.asarray(index) if np.asarray(index).size else slice(0)
+        picked = np.atleast_1d(np.arange(self.size)[index])
         if picked.ndim != 1 or not len(picked):
             raise InputError("Pick at least one unit of a block, with a number, a slice or a list.")
         return Node(Kind.PRODUCT, len(picked), (self,), (picked,))
@@ -59,6 +61,8 @@ def build(
     """
     if root.size != 1:
         raise InputError(f"The root has {root.size} units and must have one. Put a sum over it: `sum(root)`.")
+    if dtype not in (None, torch.float32, torch.float64):
+        raise InputError(f"Parameters are torch.float32 or torch.float64; got {dtype}.")
     nodes = _children_first(root)
     number = {node: position for position, node in enumerate(nodes)}
     groups = list(dict.fromkeys(node.group for node in nodes if node.group))
@@ -146,6 +150,9 @@ def _columns(nodes: list[Node], given: Sequence[Column] | None) -> tuple[Column,
     columns = given or [
         Column(Categorical(leaf.categories) if isinstance(leaf := found[v], Indicator) else leaf) for v in range(count)
     ]
+    for variable, column in enumerate(columns):
+        if column.labels is not None and len(column.labels) != column.leaf.cardinality:
+            raise InputError(f"Variable {variable} has {len(column.labels)} labels, which do not suit {column.leaf!r}.")
     for variable, leaf in leaves:
         if leaf.cardinality != columns[variable].leaf.cardinality:
             raise InputError(

@@ -37,7 +37,7 @@ def edge_table(circuit: Circuit) -> dict[str, np.ndarray]:
     """Columns with a row for each edge of each sum unit. `edge` indexes weights, flows and importances."""
     structure = circuit.structure
     pieces = [np.empty((5, 0), np.int64)]
-    for block in np.flatnonzero(structure.kind == Kind.SUM):
+    for block in np.flatnonzero(structure.kind == Kind.SUM).tolist():
         group, children = structure.group[block], structure.children(block)
         unit, column = structure.pattern(group)
         child = np.repeat(children, structure.size[children])[column]

@@ -30,9 +30,9 @@ def inputs(
     if int(variable) != variable or variable < 0:
         raise InputError(f"Variables are numbered from 0; got {variable!r}.")
     if tie is not None:
-        if tie.kind != Kind.INPUT or parameters:
+        if tie.kind != Kind.INPUT or parameters or (leaf and tie.group and leaf != tie.group.leaf):
             raise InputError("An input block can be tied only to another, and then takes no parameters of its own.")
-        return Node(Kind.INPUT, tie.size, group=tie.group, variable=int(variable))
+        return Node(Kind.INPUT, _tied_size(tie, units, fixed), group=tie.group, variable=int(variable))
     if not isinstance(leaf, Leaf):
         raise InputError(f"Give a leaf family such as `Categorical(3)` or `Bernoulli()`; got {leaf!r}.")
     values = None
@@ -75,7 +75,7 @@ def sum(
     if tie is not None:
         if tie.kind != Kind.SUM or weights is not None or builtins.sum(c.size for c in tie.children) != fan_in:
             raise InputError("A sum can be tied only to a sum over as many units, and then takes no weights.")
-        return Node(Kind.SUM, tie.size, children, group=tie.group)
+        return Node(Kind.SUM, _tied_size(tie, units, fixed), children, group=tie.group)
     values = column = None
     if weights is None:
         row_length = np.full(_size(units, None), fan_in)
@@ -115,8 +115,17 @@ def _size(units: int | None, implied: int | None, leaf: Leaf | None = None) -> i
     return int(units)
 
 
+def _tied_size(tie: Node, units: int | None, fixed: Any) -> int:
+    if np.asarray(fixed).any():
+        raise InputError("Tied blocks are fixed together. Give `fixed` to the block that the others are tied to.")
+    return _size(units, tie.size)
+
+
 def _flags(fixed: Any, size: int) -> np.ndarray:
-    return np.broadcast_to(np.asarray(fixed, bool), size)
+    flags = np.array(fixed, bool)
+    if flags.shape not in ((), (size,)):
+        raise InputError(f"`fixed` must be one flag, or one for each of the {size} units; got {list(flags.shape)}.")
+    return np.broadcast_to(flags, size)
 
 
 def _numbers(values: Any) -> np.ndarray:

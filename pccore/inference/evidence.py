@@ -21,6 +21,8 @@ SoftEvidence = Mapping[Variable, Any]  # For some discrete variables, a likeliho
 def training_data(data: Data) -> Dataset:
     """Infer the columns, and pass on any advice about them."""
     inferred = dataset(data)
+    if not len(inferred):
+        raise InputError(f"{inferred.name} has no rows to learn from.")
     for note in inferred.notes if inferred is not data else ():
         warnings.warn(note, stacklevel=3)
     return inferred
@@ -56,11 +58,11 @@ def positions(circuit: Circuit, variables: Iterable[Variable] | Variable | None)
         return list(range(circuit.variables))
     names = {column.name: v for v, column in enumerate(circuit.columns) if column.name}
     found = []
-    for variable in [variables] if isinstance(variables, int | str | np.integer) else variables:
+    for variable in variables if isinstance(variables, Iterable) and not isinstance(variables, str) else [variables]:
         if isinstance(variable, str) and variable not in names and variable.isdecimal():
             variable = int(variable)
         position = names.get(variable, -1) if isinstance(variable, str) else int(variable)
-        if not 0 <= position < circuit.variables:
+        if not 0 <= position < circuit.variables or (not isinstance(variable, str) and position != variable):
             known = f", or one of the names {', '.join(list(names)[:8])}{', ...' * (len(names) > 8)}" if names else ""
             raise InputError(f"There is no variable {variable!r}. Give a position below {circuit.variables}{known}.")
         found.append(position)
@@ -89,8 +91,8 @@ def require_possible(log_prob: Tensor, data: Dataset, first_row: int) -> None:
     impossible = (~(log_prob > -torch.inf)).nonzero()
     if len(impossible):
         raise InputError(
-            f"{data.name}: row {first_row + int(impossible[0]) + 1} has probability zero, so nothing can be conditioned "
-            "on it. Change or remove that row."
+            f"{data.name}: row {first_row + int(impossible[0]) + 1} has probability zero, so nothing can be "
+            "conditioned on it. Change or remove that row."
         )
 
 

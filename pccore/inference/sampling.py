@@ -20,7 +20,7 @@ def sample(
     circuit: Circuit, count: int | None = None, *, evidence: Data | None = None, seed: int | None = None
 ) -> Tensor:
     """[row, variable]: `count` rows, or `count` completions of each row of `evidence` in turn. By default one."""
-    known = None if evidence is None else rows_for(circuit, evidence, partial=True)
+    known = _checked(circuit, count, evidence, seed)
     out, start = empty_rows(circuit, _total(count, known)), 0
     for batch in _batches(circuit, count, known, seed):
         out[start : (start := start + len(batch))] = batch
@@ -31,22 +31,24 @@ def sample_batches(
     circuit: Circuit, count: int | None = None, *, evidence: Data | None = None, seed: int | None = None
 ) -> Iterator[Tensor]:
     """The same rows as `sample`, in bounded memory."""
-    known = None if evidence is None else rows_for(circuit, evidence, partial=True)
-    _total(count, known)
+    known = _checked(circuit, count, evidence, seed)
     return (own_numbers(circuit, batch) for batch in _batches(circuit, count, known, seed))
 
 
+def _checked(circuit: Circuit, count: int | None, evidence: Data | None, seed: int | None) -> Dataset | None:
+    require_tractable(circuit, "Sampling")
+    for name, value in ("count", count), ("seed", seed):
+        if value is not None and (not isinstance(value, int | np.integer) or value < 0):
+            raise InputError(f"`{name}` must be a whole number of 0 or more; got {value!r}.")
+    return None if evidence is None else rows_for(circuit, evidence, partial=True)
+
+
 def _total(count: int | None, known: Dataset | None) -> int:
-    if count is not None and (not isinstance(count, int | np.integer) or count < 0):
-        raise InputError(f"`count` must be a whole number of 0 or more; got {count!r}.")
     return (1 if count is None else int(count)) * (1 if known is None else len(known))
 
 
 @torch.no_grad()
 def _batches(circuit: Circuit, count: int | None, known: Dataset | None, seed: int | None) -> Iterator[Tensor]:
-    require_tractable(circuit, "Sampling")
-    if seed is not None and seed < 0:
-        raise InputError(f"A seed must be 0 or more; got {seed}.")
     s, key = circuit.structure, int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0] >> 1)
     supplied = inputs.Selection.supplied(s)
     engine, total = engine_for(circuit, supplied.blocks), _total(count, known)

@@ -49,7 +49,7 @@ def pack(circuit: Circuit) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
 
 
 def unpack(arrays: Mapping[str, np.ndarray], description: Mapping[str, Any], leaves: Families, path: Path) -> Circuit:
-    leaves = [leaves] if isinstance(leaves, type | Leaf) else list(leaves)
+    leaves = list(leaves) if isinstance(leaves, Iterable) else [leaves]
     try:
         if sum(entry["count"] for entry in description["columns"]) > len(arrays["kind"]):
             raise ValueError("there are more columns than blocks")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from pccore.circuit import verbs
 from pccore.circuit.circuit import Circuit
@@ -86,5 +87,6 @@ def mixture(circuits: Sequence[Circuit], weights: Sequence[float] | None = None)
     if not circuits or any(circuit.columns != circuits[0].columns for circuit in circuits):
         raise InputError("A mixture needs one or more circuits with the same columns. Learn them from one `dataset`.")
     roots = [thaw(circuit)[-1] for circuit in circuits]
-    mixed = build(verbs.sum(*roots, weights=np.ones(len(roots)) if weights is None else weights), circuits[0].columns)
-    return mixed.to(circuits[0].parameters.device)
+    root = verbs.sum(*roots, weights=np.ones(len(roots)) if weights is None else weights)
+    wide = any(circuit.parameters.dtype == torch.float64 for circuit in circuits)
+    return build(root, circuits[0].columns, dtype=torch.float64 if wide else None).to(circuits[0].parameters.device)

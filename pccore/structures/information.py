@@ -6,8 +6,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import breadth_first_order
 
 from pccore.errors import InputError
+from pccore.inference.evidence import training_data
 from pccore.kernels.cpu.pairs import PairCounter
-from pccore.storage.dataset import Data, Dataset, dataset
+from pccore.storage.dataset import Data, Dataset
 
 MAX_LEVELS = 4096
 
@@ -18,7 +19,7 @@ def mutual_information(data: Data, *, bins: int | None = None) -> np.ndarray:
     A column with more than `bins` values is cut into that many bins; by default only continuous columns are.
     A pair is counted on the rows that have both values, and weighed by their share of all rows.
     """
-    data = dataset(data)
+    data = training_data(data)
     counter, variables = _counter(data, data.read(), bins), len(data.columns)
     matrix = np.empty((variables, variables), np.float32)
     for v in range(variables):
@@ -28,7 +29,7 @@ def mutual_information(data: Data, *, bins: int | None = None) -> np.ndarray:
 
 def chow_liu_tree(data: Data, *, bins: int | None = None) -> np.ndarray:
     """Each variable's parent in the tree of most mutual information; -1 for the root, which is the tree's centre."""
-    data = dataset(data)
+    data = training_data(data)
     return best_tree(data, data.read(), bins)
 
 
@@ -64,8 +65,6 @@ def _rooted_at_centre(parent: np.ndarray) -> np.ndarray:
 def _counter(data: Dataset, rows: np.ndarray, bins: int | None) -> PairCounter:
     if bins is not None and not 2 <= bins <= MAX_LEVELS:
         raise InputError(f"`bins` must be from 2 to {MAX_LEVELS:,}; got {bins}.")
-    if not len(rows):
-        raise InputError(f"{data.name} has no rows to learn from.")
     sizes = [column.leaf.cardinality for column in data.columns]
     limits = [bins or (MAX_LEVELS if size else default_bins(len(rows))) for size in sizes]
     most = max(min(limit, size or limit) for limit, size in zip(limits, sizes, strict=True))
@@ -85,7 +84,7 @@ def _levels(column: np.ndarray, bins: int) -> np.ndarray:
         codes = column.astype(np.int64) + 1
     counts = np.bincount(codes, minlength=2)
     counts[0] = 0
-    common = counts.argmax()
+    common = int(counts.argmax())
     if np.count_nonzero(counts) <= bins:
         counts[common] = 0
         level = np.cumsum(counts > 0) + 1

@@ -17,7 +17,7 @@ _SAMPLE_ROWS = 20_000
 
 def require_positive(**settings: int) -> None:
     for name, value in settings.items():
-        if int(value) != value or value < 1:
+        if not isinstance(value, int | np.integer) or value < 1:
             raise InputError(f"`{name}` must be a whole number of 1 or more; got {value}.")
 
 
@@ -26,7 +26,8 @@ def require_room(parameters: float, fix: str) -> None:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     if 4 * parameters > memory / 4:
         raise InputError(
-            f"This circuit would have {parameters:.3g} parameters, too many for {memory / 2**30:.0f} GB of memory. {fix}"
+            f"This circuit would have {parameters:.3g} parameters, "
+            f"too many for {memory / 2**30:.0f} GB of memory. {fix}"
         )
 
 
@@ -38,8 +39,6 @@ class Start:
     """Draws starting blocks from a sample of the data."""
 
     def __init__(self, data: Dataset, seed: int) -> None:
-        if not len(data):
-            raise InputError(f"{data.name} has no rows to learn from.")
         self.columns, self.random = data.columns, np.random.default_rng(seed)
         self.generator = torch.Generator().manual_seed(seed)
         few = len(data) <= _SAMPLE_ROWS

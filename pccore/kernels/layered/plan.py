@@ -49,7 +49,8 @@ def _levels(s: Structure, device: torch.device) -> list[Products | Sums]:
     def tensors(*arrays: np.ndarray) -> list[Any]:
         return [torch.tensor(array, device=device) for array in arrays]
 
-    child, start, level = s.child.tolist(), s.child_start.tolist(), []
+    child, start = s.child.tolist(), s.child_start.tolist()
+    level: list[int] = []
     for block in range(s.blocks):
         level.append(1 + max((level[c] for c in child[start[block] : start[block + 1]]), default=-1))
     dense = (s.kind == Kind.SUM) & ~s.sparse[s.group]

@@ -69,9 +69,8 @@ def choose(sums: Sums, weights: Tensor, values: Tensor | None, active: Tensor, n
         if noise is not None:
             scores -= torch.empty_like(scores).exponential_(generator=noise).clamp(min=1e-30).log()
         best = scores == _largest(scores[:, None], owner, len(which))[owner, 0]
-        active[
-            torch.zeros_like(which).scatter_reduce_(0, owner[best], child[best], "amin", include_self=False), row
-        ] = 1
+        winner = torch.zeros_like(which).scatter_reduce_(0, owner[best], child[best], "amin", include_self=False)
+        active[winner, row] = True
 
 
 def _shifted(sums: Sums, values: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
