@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pccore.circuit.circuit import Circuit
 from pccore.circuit.families import Categorical, Indicator
 from pccore.circuit.leaf import Leaf
 from pccore.circuit.structure import LeafRun, Structure
@@ -21,6 +22,12 @@ def is_fused(leaf: Leaf) -> bool:
 
 def widest(device: torch.device) -> torch.dtype:
     return torch.float32 if device.type == "mps" else torch.float64
+
+
+def flow_dtype(circuit: Circuit) -> torch.dtype:
+    """Moments need float64; counts take the parameters' precision."""
+    parameters = circuit.parameters
+    return parameters.dtype if all(map(is_fused, circuit.structure.leaves)) else widest(parameters.device)
 
 
 def generator(device: torch.device, *entropy: int) -> torch.Generator:

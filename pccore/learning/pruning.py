@@ -22,12 +22,10 @@ def prune(circuit: Circuit, importance: Any, fraction: float) -> Circuit:
             f"Importance must be {s.edges:,} numbers, one for each sum edge, with no NaN; got {scores.shape}."
         )
     keep = np.repeat(s.fixed[: len(s.row_length)], s.row_length)
+    if (removed := round(fraction * s.edges)) < s.edges:
+        keep[np.argpartition(scores, removed)[removed:]] = True
     # A sum with no child would make its parents' distributions improper.
     keep[_best_edge_of_each_sum(s, scores)] = True
-    candidates = np.flatnonzero(~keep)
-    removed = min(round(fraction * s.edges), len(candidates))
-    if removed < len(candidates):
-        keep[candidates[np.argpartition(scores[candidates], removed)[removed:]]] = True
     return keep_edges(circuit, keep)
 
 

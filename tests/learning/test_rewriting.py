@@ -26,7 +26,7 @@ def test_pruning_equals_zeroing_the_least_important_weights(circuit):
         sums.setdefault((block, unit), []).append(int(edge))
     sums = {tuple(edges) for edges in sums.values()}
     best = {max(edges, key=lambda edge: importance[edge]) for edges in sums}
-    removed = [edge for edge in importance.argsort().tolist() if edge not in best][: round(0.4 * circuit.edges)]
+    removed = [edge for edge in importance.argsort()[: round(0.4 * circuit.edges)].tolist() if edge not in best]
     parameters = circuit.parameters.clone()
     parameters[removed] = 0
     for edges in map(list, sums):

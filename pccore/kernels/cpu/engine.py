@@ -1,4 +1,4 @@
-"""The CPU back end: threads share out tiles of rows, and the torch back end redoes rows that underflow."""
+"""The CPU back end: threads share out tiles of rows, and the few rows that underflow are redone."""
 
 import math
 from dataclasses import dataclass
@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from pccore.circuit.circuit import Circuit
-from pccore.kernels.cpu import ancestral, machine, tables
+from pccore.kernels.cpu import ancestral, exact, machine, tables
 from pccore.kernels.cpu.jit import in_threads
 from pccore.kernels.cpu.lanes import STRIP, TILE
 from pccore.kernels.cpu.program import Goal, Program, compile_program
 from pccore.kernels.engine import NO_BLOCKS, Batch, Engine, Update
+from pccore.kernels.inputs import flow_dtype
 from pccore.kernels.layered.engine import TorchEngine
 
 _EXACT_ROWS = 8192  # A thread adds up this many rows in float32 before it moves the totals to float64.
@@ -40,7 +41,8 @@ class CpuEngine(Engine):
     def __init__(self, circuit: Circuit, supplied: np.ndarray = NO_BLOCKS) -> None:
         super().__init__(circuit, supplied)
         self.theta = self.parameters.contiguous().numpy()
-        self.exact = TorchEngine(circuit, supplied, torch.float64)
+        self.circuit = circuit
+        self.redone: list[tuple[Batch, np.ndarray]] = []  # Rows and weights whose flows are still to be added.
         self.pool: list[_Workspace] = self.structure.cached("workspaces", list)
         self.workspaces: list[_Workspace] = []
         self.bounds = np.zeros((torch.get_num_threads(), 2 * self.structure.sum_groups), np.float32)
@@ -55,7 +57,7 @@ class CpuEngine(Engine):
     def upward(self, batch: Batch) -> Tensor:
         log_prob = self._run(Goal.LIKELIHOOD, batch).log_prob
         if len(redo := np.flatnonzero(np.isnan(log_prob))):
-            log_prob[redo] = self.exact.upward(batch.take(redo)).numpy()
+            log_prob[redo] = exact.redo(self.structure, self.theta, self.supplied, batch.take(redo))[0]
         return torch.from_numpy(log_prob)
 
     def downward(
@@ -76,21 +78,27 @@ class CpuEngine(Engine):
         report = pieces[0].report if len(pieces) == 1 else np.hstack([piece.report for piece in pieces])
         report *= np.float32(1 / scale)
         if len(redo := np.flatnonzero(np.isnan(log_prob))):
-            exact = self.exact.downward(batch.take(redo), torch.from_numpy(factors[redo]), reported, accumulate)
-            log_prob[redo], report[:, redo] = exact[0].numpy(), exact[1].numpy()
+            failed = batch.take(redo), factors[redo]
+            needed = failed[0], failed[1] if len(reported) else None
+            log_prob[redo], report[:, redo] = exact.redo(self.structure, self.theta, self.supplied, *needed, reported)
+            self.redone += [failed] * accumulate
         return torch.from_numpy(log_prob), torch.from_numpy(report)
 
     def accumulated(self) -> Tensor:
-        if self.spilled is None and self.exact.totals is None and self.exact.flow_dtype == torch.float32:
-            return torch.from_numpy(self._collect(np.empty(self.structure.flow_start[-1], np.float32), add=False))
-        flows = torch.from_numpy(self._spill())
-        return (flows if self.exact.totals is None else flows + self.exact.totals).to(self.exact.flow_dtype)
+        dtype = flow_dtype(self.circuit)
+        if self.spilled is None and dtype == torch.float32 and sum(len(rows) for _, rows in self.redone) < _EXACT_ROWS:
+            totals = self._collect(np.empty(self.structure.flow_start[-1], np.float32), add=False)
+        else:
+            totals = self._spill()
+        while self.redone:
+            exact.redo(self.structure, self.theta, self.supplied, *self.redone.pop(), totals=totals)
+        return torch.from_numpy(totals).to(dtype)
 
     def choose(self, batch: Batch, key: int, first_row: int) -> tuple[Tensor, Tensor]:
         out = self._run(Goal.CHOICES, batch, key=key, first_row=first_row)
         if len(redo := np.flatnonzero(np.isnan(out.log_prob))):
-            exact = self.exact.choose(batch.take(redo), key, first_row)
-            out.log_prob[redo], out.chosen[:, redo] = exact[0].numpy(), exact[1].numpy()
+            again = TorchEngine(self.circuit, self.supplied, torch.float64).choose(batch.take(redo), key, first_row)
+            out.log_prob[redo], out.chosen[:, redo] = again[0].numpy(), again[1].numpy()
         return torch.from_numpy(out.log_prob), torch.from_numpy(out.chosen)
 
     def choose_freely(self, count: int, key: int, first_row: int) -> Tensor:
@@ -145,7 +153,7 @@ class CpuEngine(Engine):
         structure, count = self.structure, len(batch.rows)
         program, tiles = compile_program(structure, goal, self.supplied, reported), -(-count // TILE)
         padded = tiles * TILE
-        logs, factors = np.zeros((len(batch.supplied), padded), np.float32), np.zeros(padded, np.float32)
+        logs, factors = np.zeros((len(batch.supplied), padded)), np.zeros(padded, np.float32)
         logs[:, :count], factors[:count] = batch.supplied.numpy(force=True), weights
         log_prob, report = np.empty(padded), np.empty((structure.size[reported].sum(), padded), np.float32)
         chosen = np.full((structure.variables * (goal == Goal.CHOICES), padded), -1)

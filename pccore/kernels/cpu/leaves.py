@@ -24,8 +24,10 @@ from pccore.kernels.cpu.lanes import (
     store,
     where,
 )
-from pccore.kernels.cpu.scaled import LOSS, describe, describe_exact, lowest_above_zero
+from pccore.kernels.cpu.scaled import EXPONENT, LOSS, describe, describe_exact, lowest_above_zero
 
+_BITS = 1 / math.log(2)
+_LOWEST_EXPONENT = -(2.0**17)  # Smaller values count as lost, so that exponents add up exactly in float32.
 _SERIES = tuple(math.log(2) ** n / math.factorial(n) for n in range(7, -1, -1))
 
 
@@ -102,14 +104,21 @@ def _exp2(x: Lanes) -> Lanes:
 
 @routine
 def supplied(out: Floats, units: int, logs: Floats, stride: int) -> None:
-    """From log-values that are `stride` apart."""
-    peak = splat(-1e29)
+    """From float64 log-values that are `stride` apart. They are rounded only once their largest is taken off."""
+    peak = splat(_LOWEST_EXPONENT)
     for unit in range(units):
-        store(out, unit, load(at(logs, unit * stride), 0) * (1 / math.log(2)))
+        source, target = at(logs, unit * stride), at(out, unit * TILE)
+        for lane in range(TILE):
+            target[lane] = source[lane] * _BITS
         peak = larger(load(out, unit), peak)
     exponent, top, error = floor(peak), splat(0), splat(0)
+    store(out, EXPONENT, exponent)
     for unit in range(units):
-        relative = load(out, unit) - exponent
+        source, target = at(logs, unit * stride), at(out, unit * TILE)
+        for lane in range(TILE):
+            difference = source[lane] * _BITS - out[EXPONENT * TILE + lane]
+            target[lane] = -200 if -np.inf < difference < -200 else difference
+        relative = load(out, unit)
         value = where(relative < -110, 0, _exp2(smaller(larger(relative, -111), 20)))
         error = where(relative < -110, where(relative == -np.inf, error, error + LOSS), error)
         error = where(relative == relative, error, np.inf)

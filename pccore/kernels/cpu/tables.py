@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from pccore.circuit.families import Categorical, Indicator
 from pccore.circuit.structure import Structure
+from pccore.kernels.cpu.graph import Graph, graph_of
 from pccore.kernels.cpu.jit import in_threads, kernel, reassociated
 from pccore.kernels.cpu.lanes import FLUSH_DENORMALS, Floats, at, pointer, swap_float_mode
 from pccore.kernels.engine import Update
@@ -15,15 +15,6 @@ def aligned_zeros(count: int) -> np.ndarray:
     buffer = np.zeros(count + 16, np.float32)
     skip = -buffer.ctypes.data % 64 // 4
     return buffer[skip : skip + count]
-
-
-def categories_of_groups(structure: Structure) -> np.ndarray:
-    """[group] The height of a categorical table; 0 for sums, -1 for indicators, -2 for other leaves."""
-    heights = [
-        leaf.width if isinstance(leaf, Categorical) else -1 if isinstance(leaf, Indicator) else -2
-        for leaf in structure.leaves
-    ]
-    return np.array([*heights, 0])[structure.family]
 
 
 def share_groups(structure: Structure, threads: int) -> list[int]:
@@ -80,14 +71,13 @@ def reestimate(
 ) -> tuple[np.ndarray, np.ndarray]:
     new, totals = np.empty_like(old), np.zeros(len(structure.fixed))
     keep = np.zeros_like(totals) if update.keep is None else update.keep.numpy().astype(np.float64)
-    shares, categories = share_groups(structure, threads), categories_of_groups(structure)
-    layout = structure.group_row, structure.row_start, structure.parameter_start, structure.flow_start, structure.fixed
+    shares, graph = share_groups(structure, threads), graph_of(structure)
     numbers = np.array([update.scale, update.sum_pseudocount, update.leaf_pseudocount, update.inertia], np.float64)
 
     def work(thread: int) -> None:
         scratch = np.empty((3, structure.size.max()), np.float32)
         groups = shares[thread], shares[thread + 1]
-        _reestimate(*groups, categories, *layout, old, flows, keep, numbers, new, totals, scratch)
+        _reestimate(graph, *groups, structure.fixed, old, flows, keep, numbers, new, totals, scratch)
 
     in_threads(work, len(shares) - 1)
     return new, totals
@@ -120,13 +110,9 @@ def _combine(out: Floats, flows: Floats, old: Floats, count: int, a: np.float32,
 
 @kernel
 def _reestimate(
+    g: Graph,
     first: int,
     last: int,
-    categories: np.ndarray,
-    group_row: np.ndarray,
-    row_start: np.ndarray,
-    parameter_start: np.ndarray,
-    flow_start: np.ndarray,
     fixed: np.ndarray,
     old: np.ndarray,
     flows: np.ndarray,
@@ -140,15 +126,15 @@ def _reestimate(
     scale, sum_pseudocount, leaf_pseudocount, inertia = numbers[0], numbers[1], numbers[2], numbers[3]
     a, b, c = pointer(scratch), at(pointer(scratch), scratch.shape[1]), at(pointer(scratch), 2 * scratch.shape[1])
     for group in range(first, last):
-        start, top, height = parameter_start[group], group_row[group], categories[group]
-        units = group_row[group + 1] - top
-        was, now, counts = at(pointer(old), start), at(pointer(new), start), at(pointer(flows), flow_start[group])
+        start, top, height = g.parameter_start[group], g.group_row[group], g.categories[group]
+        units = g.group_row[group + 1] - top
+        was, now, counts = at(pointer(old), start), at(pointer(new), start), at(pointer(flows), g.flow_start[group])
         if height < 0:
-            for k in range(parameter_start[group + 1] - start):
+            for k in range(g.parameter_start[group + 1] - start):
                 now[k] = was[k]
         elif height == 0:
             for row in range(top, top + units):
-                edge, length = row_start[row] - start, row_start[row + 1] - row_start[row]
+                edge, length = g.row_start[row] - start, g.row_start[row + 1] - g.row_start[row]
                 count = _total(at(counts, edge), length)
                 x, y, z, totals[row] = _coefficients(count, keep[row], fixed[row], scale, sum_pseudocount, inertia)
                 x, y, z = np.float32(x), np.float32(y), np.float32(z / length)

@@ -42,12 +42,8 @@ class TorchEngine(Engine):
     def __init__(self, circuit: Circuit, supplied: np.ndarray = NO_BLOCKS, dtype: torch.dtype | None = None) -> None:
         super().__init__(circuit, supplied)
         self.device, self.dtype = self.parameters.device, dtype or self.parameters.dtype
-        self.wide = inputs.widest(self.device)
+        self.wide, self.flow_dtype = inputs.widest(self.device), inputs.flow_dtype(circuit)
         self.totals: Tensor | None = None
-
-    @property
-    def flow_dtype(self) -> torch.dtype:
-        return self.parameters.dtype if all(map(inputs.is_fused, self.structure.leaves)) else self.wide
 
     def upward(self, batch: Batch) -> Tensor:
         return torch.cat([self._values(piece)[-1].clone() for piece, _ in self._pieces(batch)])
@@ -101,7 +97,7 @@ class TorchEngine(Engine):
         row = torch.repeat_interleave(lengths)
         counts = update.scale * flows[: s.edges].to(self.wide) + update.sum_pseudocount / lengths[row].to(self.wide)
         kept = keep + update.inertia * totals.index_add_(0, row, counts)
-        totals += kept
+        totals[: len(lengths)] += kept[: len(lengths)]
         estimate = (counts + kept[row] * old[: s.edges]) / totals[row]
         new[: s.edges] = torch.where((fixed | (totals <= 1e-25))[row], old[: s.edges], estimate)
         for run in s.leaf_runs:
