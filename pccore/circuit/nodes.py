@@ -11,6 +11,7 @@ from pccore.circuit.circuit import Circuit
 from pccore.circuit.columns import Column
 from pccore.circuit.families import Categorical, Indicator
 from pccore.circuit.leaf import Leaf
+from pccore.circuit.memory import aligned
 from pccore.circuit.structure import Kind, Structure
 from pccore.errors import InputError
 
@@ -90,7 +91,8 @@ def build(
     generator = torch.Generator().manual_seed(seed)
     values = [(_drawn(group, generator) if group.values is None else group.values).ravel() for group in groups]
     wide = dtype == torch.float64 or (dtype is None and not all(map(_fits_float32, values)))
-    return Circuit(structure, torch.from_numpy(_joined(values, np.float64 if wide else np.float32)))
+    parameters = aligned(structure.parameter_start[-1], np.float64 if wide else np.float32, zeros=False)
+    return Circuit(structure, torch.from_numpy(np.concatenate(values, out=parameters)))
 
 
 def rebuild(root: Node, like: Circuit) -> Circuit:

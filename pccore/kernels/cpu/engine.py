@@ -9,7 +9,10 @@ import torch
 from torch import Tensor
 
 from pccore.circuit.circuit import Circuit
+from pccore.circuit.memory import aligned
 from pccore.kernels.cpu import ancestral, exact, machine, tables
+from pccore.kernels.cpu.fetching import CAPACITY
+from pccore.kernels.cpu.graph import graph_of
 from pccore.kernels.cpu.jit import in_threads
 from pccore.kernels.cpu.lanes import STRIP, TILE
 from pccore.kernels.cpu.program import Goal, Program, compile_program
@@ -87,7 +90,7 @@ class CpuEngine(Engine):
     def accumulated(self) -> Tensor:
         dtype = flow_dtype(self.circuit)
         if self.spilled is None and dtype == torch.float32 and sum(len(rows) for _, rows in self.redone) < _EXACT_ROWS:
-            totals = self._collect(np.empty(self.structure.flow_start[-1], np.float32), add=False)
+            totals = self._collect(aligned(self.structure.flow_start[-1], zeros=False), add=False)
         else:
             totals = self._spill()
         while self.redone:
@@ -129,9 +132,9 @@ class CpuEngine(Engine):
     def _workspace(self, thread: int, program: Program, goal: Goal) -> _Workspace:
         workspace = self.workspaces[thread]
         if len(workspace.arena) < program.vectors * TILE:
-            workspace.arena = tables.aligned_zeros(program.vectors * TILE)
+            workspace.arena = aligned(program.vectors * TILE)
         if goal == Goal.FLOWS and not len(workspace.totals):
-            workspace.totals = tables.aligned_zeros(int(self.structure.flow_start[-1]) + 1)
+            workspace.totals = aligned(int(self.structure.flow_start[-1]) + 1)
         return workspace
 
     def _borrow(self) -> _Workspace:
@@ -166,13 +169,13 @@ class CpuEngine(Engine):
 
         def work(thread: int) -> None:
             space = self._workspace(thread, program, goal)
-            buffer, addresses = tables.aligned_zeros(step * structure.variables * TILE), np.empty(TILE, np.int64)
+            buffer, addresses = aligned(step * structure.variables * TILE), np.zeros(TILE + CAPACITY + 2, np.int64)
             last = tiles * (thread + 1) // threads
             for tile in range(tiles * thread // threads, last, step):
                 codes = buffer.reshape(step, -1, TILE)[: last - tile]
                 machine.load_tiles(rows[tile * TILE : (tile + len(codes)) * TILE], codes)
                 machine.run(
-                    *(program.code, program.index, structure.group_row, structure.row_start, self.theta),
+                    *(program.code, program.index, graph_of(structure), self.theta),
                     *(space.arena, space.spare, addresses, self.bounds[thread], space.totals),
                     *(codes, tile * TILE, logs, factors, log_prob, report, chosen, key, first_row),
                 )

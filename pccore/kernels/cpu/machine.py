@@ -5,6 +5,8 @@ from enum import IntEnum
 import numpy as np
 
 from pccore.kernels.cpu import leaves, scaled, sums, wide
+from pccore.kernels.cpu.fetching import want, want_rows
+from pccore.kernels.cpu.graph import Graph
 from pccore.kernels.cpu.jit import kernel, routine
 from pccore.kernels.cpu.lanes import (
     FLUSH_DENORMALS,
@@ -23,7 +25,7 @@ from pccore.kernels.cpu.lanes import (
     where,
 )
 from pccore.kernels.cpu.randomness import stream, uniform
-from pccore.kernels.cpu.scaled import ERROR, EXPONENT, NEGLIGIBLE
+from pccore.kernels.cpu.scaled import ERROR, EXPONENT, HEADER, NEGLIGIBLE
 
 SCRATCH = 2 * STRIP  # Vectors at the start of the arena.
 
@@ -35,7 +37,7 @@ class Op(IntEnum):
     INDICATOR = 1  # a: variable, b: values
     SUPPLIED = 2  # a: first supplied unit
     PICK = 3  # a: source, b: index
-    MULTIPLY = 4  # a, b: factors
+    MULTIPLY = 4  # a, b: factors, e: whether b was made long ago
     ALIGN = 5  # a: source; `units` says whether it is the first
     PLACE = 6  # a: source, b: offset
     SUM = 7  # a: input, b: fan-in, c: weights, d: packed edges or -1, e: group
@@ -43,8 +45,8 @@ class Op(IntEnum):
     CLEAR = 9
     ADD = 10  # a: source, b: index or -1
     DIVIDE = 11  # a: flow, b: value
-    EDGE_FLOWS = 12  # `block` is the ratio; a: input, b: fan-in, c: weights, d: packed edges or -1
-    CHILD_FLOWS = 13  # a: input, b: fan-in, c: weights, d: packed transposed edges or -1, e: ratio
+    EDGE_FLOWS = 12  # `block` is the ratio; a: input, b: fan-in, c: weights, d: packed edges or -1, e: group
+    CHILD_FLOWS = 13  # a: input, b: fan-in, c: weights, d: packed transposed edges or -1, e: group. It uses the last ratio.
     LEAF_FLOWS = 14  # a: variable, b: table of flows, c: categories
     REPORT = 15  # a: first reported unit
     DRAW = 16  # a: a number that no other draw has
@@ -102,12 +104,32 @@ def _root(root: Floats, flow: Floats, weights: Floats, log_prob: Floats) -> bool
     return sound
 
 
+@routine
+def _look_ahead(
+    words: Ints, lines: int, g: Graph, queue: Ints, base: Floats, theta: Floats, flows: Floats, codes: Floats, keeps: bool
+) -> None:
+    """Queue what the next instructions read, up to the next that works through the queue. `keeps`: values stay."""
+    for _ in range(min(lines, 24)):
+        words = at(words, 8)
+        op, units, a, b, c, e = words[0], words[2], words[3], words[4], words[5], words[7]
+        if op == Op.CATEGORICAL or op == Op.LEAF_FLOWS:
+            want_rows(queue, at(theta if op == Op.CATEGORICAL else flows, b), units, c, at(codes, a * TILE))
+        elif op == Op.MULTIPLY and e:
+            want(queue, at(base, (b - HEADER) * TILE), (units + HEADER) * TILE)
+        elif op == Op.EDGE_FLOWS:
+            want(queue, at(flows, c), g.parameter_start[e + 1] - c)
+        elif op == Op.SUM or op == Op.CHILD_FLOWS:
+            want(queue, at(theta, c), g.parameter_start[e + 1] - c)
+            if op == Op.SUM and keeps:
+                want(queue, at(base, (words[1] - HEADER) * TILE), (units + HEADER) * TILE)
+            return
+
+
 @kernel
 def run(
     code: np.ndarray,
     index: np.ndarray,
-    group_row: np.ndarray,
-    row_start: np.ndarray,
+    g: Graph,
     parameters: np.ndarray,
     arena: np.ndarray,
     spare: np.ndarray,
@@ -128,12 +150,16 @@ def run(
     mode = swap_float_mode(FLUSH_DENORMALS)
     base, theta, flows, packed = pointer(arena), pointer(parameters), pointer(totals), pointer(index)
     ones, waste, stride = pointer(spare), at(pointer(spare), spare.shape[1]), len(log_prob)
+    queue, keeps, ratio = at(pointer(addresses), TILE), code[-1, 0] != Op.ROOT, base
+    queue[0] = 1
     for tile in range(len(tiles)):
         codes, row = at(pointer(tiles), tile * tiles.shape[1] * TILE), start + tile * TILE
         for line in range(len(code)):
             words = at(pointer(code), 8 * line)
             op, units, a, b, c, d, e = words[0], words[2], words[3], words[4], words[5], words[6], words[7]
             block, source, x = at(base, words[1] * TILE), at(base, a * TILE), at(codes, a * TILE)
+            if op == Op.SUM or op == Op.CHILD_FLOWS:
+                _look_ahead(words, len(code) - line - 1, g, queue, base, theta, flows, codes, keeps)
             if op == Op.CATEGORICAL:
                 if c == 2:
                     leaves.binary(block, units, x, at(theta, b))
@@ -159,11 +185,11 @@ def run(
                 scaled.place(block, units, source, b)
             elif op == Op.SUM:
                 if d < 0:
-                    settled = sums.dense(block, units, source, b, at(theta, c))
+                    settled = sums.dense(block, units, source, b, at(theta, c), queue)
                 else:
-                    settled = sums.sparse(block, units, source, at(packed, d), at(theta, c))
+                    settled = sums.sparse(block, units, source, at(packed, d), at(theta, c), queue)
                 if not settled:
-                    rows = at(pointer(row_start), group_row[e])
+                    rows = at(pointer(g.row_start), g.group_row[e])
                     sums.bound_error(block, units, source, theta, rows, at(pointer(bounds), 2 * e))
             elif op == Op.ROOT:
                 if not _root(block, source, at(pointer(weights), row), at(pointer(log_prob), row)):
@@ -174,17 +200,18 @@ def run(
             elif op == Op.ADD:
                 _add(block, units, source, at(packed, b), b >= 0)
             elif op == Op.DIVIDE:
+                ratio = block
                 sums.divide(block, units, source, at(base, b * TILE))
             elif op == Op.EDGE_FLOWS:
                 if d < 0:
-                    sums.dense_edges(at(flows, c), units, source, b, block, base, at(theta, c))
+                    sums.dense_edges(at(flows, c), units, source, b, block, base)
                 else:
                     sums.sparse_edges(at(flows, c), units, source, at(packed, d), block)
             elif op == Op.CHILD_FLOWS:
                 if d < 0:
-                    sums.dense_down(block, units, source, b, at(theta, c), at(base, e * TILE))
+                    sums.dense_down(block, units, source, b, at(theta, c), ratio, queue)
                 else:
-                    sums.sparse_down(block, source, b, at(packed, d), at(theta, c), at(base, e * TILE))
+                    sums.sparse_down(block, source, b, at(packed, d), at(theta, c), ratio, queue)
             elif op == Op.LEAF_FLOWS:
                 if c == 2:
                     leaves.binary_flows(at(flows, b), units, x, block)

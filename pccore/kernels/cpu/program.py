@@ -102,6 +102,7 @@ class _Compiler:
         self.last_user = np.arange(structure.blocks)
         np.maximum.at(self.last_user, structure.child, user)
         self.code, self.arena = array("q"), _Arena()
+        self.descending = False
         self.value: dict[int, int] = {}
         self.flow: dict[int, tuple[int, int]] = {}  # The place that holds it, and the offset there.
 
@@ -115,6 +116,7 @@ class _Compiler:
         root = len(self.kind) - 1
         self.flow[root] = self.arena.take(1), 0
         self._emit(Op.ROOT, self.value[root], 1, self.flow[root][0])
+        self.descending = True
         for blocks in reversed(stretches if self.goal != Goal.LIKELIHOOD else []):
             self._upward(blocks, keep=True)
             for block in reversed(blocks.tolist()):
@@ -172,7 +174,7 @@ class _Compiler:
         for link in links[1:]:
             first, second = out, self._factor(link, units)
             out = self.arena.share(first) if self.arena.users[first] == 1 else self.arena.take(units)
-            self._emit(Op.MULTIPLY, out, units, first, second)
+            self._emit(Op.MULTIPLY, out, units, first, second, e=self.descending and not self.inline[self.child[link]])
             self.arena.release(first)
             self.arena.release(second)
         return out
@@ -244,8 +246,8 @@ class _Compiler:
         ratio, below = self.arena.take(units), self.arena.take(fan_in)
         self._emit(Op.DIVIDE, ratio, units, flow, self.value[block])
         if self.goal == Goal.FLOWS:
-            self._emit(Op.EDGE_FLOWS, ratio, units, x, fan_in, weights, by_rows)
-        self._emit(Op.CHILD_FLOWS, below, units, x, fan_in, weights, by_columns, ratio)
+            self._emit(Op.EDGE_FLOWS, ratio, units, x, fan_in, weights, by_rows, group)
+        self._emit(Op.CHILD_FLOWS, below, units, x, fan_in, weights, by_columns, group)
         if self.goal == Goal.CHOICES:
             self._emit(Op.DRAW, below, fan_in, block)
         self.arena.release(ratio)

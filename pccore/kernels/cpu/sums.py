@@ -1,5 +1,7 @@
 """Sum blocks, dense and sparse, upward and downward. Four units are made at a time, so that they stay in registers."""
 
+from typing import Any
+
 import numpy as np
 
 from pccore.kernels.cpu.across import (
@@ -11,6 +13,7 @@ from pccore.kernels.cpu.across import (
     totals_of,
     transpose_strip,
 )
+from pccore.kernels.cpu.fetching import fetch_rest, fetch_two
 from pccore.kernels.cpu.jit import inlined, routine
 from pccore.kernels.cpu.lanes import (
     STRIP,
@@ -18,13 +21,11 @@ from pccore.kernels.cpu.lanes import (
     Floats,
     Ints,
     Lanes,
-    address,
     at,
     every,
     fma,
     larger,
     load,
-    prefetch,
     smaller,
     splat,
     store,
@@ -44,26 +45,37 @@ from pccore.kernels.cpu.scaled import (
     magnitude,
 )
 
-
-@inlined
-def _dense_four(weights: Floats, rows: tuple[int, ...], step: int, x: Floats, length: int) -> tuple[Lanes, ...]:
-    """Four rows of weights, which start at `rows` and move by `step`, times x."""
-    a = b = c = d = splat(0)
-    for j in range(length):
-        value, column = load(x, j), at(weights, j * step)
-        a, b = fma(column[rows[0]], value, a), fma(column[rows[1]], value, b)
-        c, d = fma(column[rows[2]], value, c), fma(column[rows[3]], value, d)
-    return a, b, c, d
+Four = tuple[Any, ...]
 
 
 @inlined
-def _sparse_four(weights: Floats, packed: Ints, x: Floats) -> tuple[Lanes, ...]:
+def _dense_four(weights: Floats, rows: Four, step: int, x: Floats, length: int, queue: Ints, fetched: int) -> tuple:
+    """Four rows of weights, which start at `rows` and move by `step`, times x; and the queue's new position."""
     a = b = c = d = splat(0)
+    end = queue[0]
+    busy = min(length, (end - fetched + 1) >> 1)
+    for j in range(busy):
+        fetched = fetch_two(queue, fetched, end)
+        a, b, c, d = _dense_step(at(weights, j * step), rows, load(x, j), a, b, c, d)
+    for j in range(busy, length):
+        a, b, c, d = _dense_step(at(weights, j * step), rows, load(x, j), a, b, c, d)
+    return (a, b, c, d), fetched
+
+
+@inlined
+def _dense_step(w: Floats, rows: Four, x: Lanes, a: Lanes, b: Lanes, c: Lanes, d: Lanes) -> tuple[Lanes, ...]:
+    return fma(w[rows[0]], x, a), fma(w[rows[1]], x, b), fma(w[rows[2]], x, c), fma(w[rows[3]], x, d)
+
+
+@inlined
+def _sparse_four(weights: Floats, packed: Ints, x: Floats, queue: Ints, fetched: int) -> tuple:
+    a = b = c = d = splat(0)
+    end = queue[0]
     for k in range(packed[4]):
-        entry = at(packed, 5 + 8 * k)
+        entry, fetched = at(packed, 5 + 8 * k), fetch_two(queue, fetched, end)
         a, b = fma(weights[entry[4]], load(x, entry[0]), a), fma(weights[entry[5]], load(x, entry[1]), b)
         c, d = fma(weights[entry[6]], load(x, entry[2]), c), fma(weights[entry[7]], load(x, entry[3]), d)
-    return a, b, c, d
+    return (a, b, c, d), fetched
 
 
 @inlined
@@ -103,23 +115,27 @@ def _settled(out: Floats, x: Floats, top: Lanes, least: Lanes) -> bool:
 
 
 @routine
-def dense(out: Floats, units: int, x: Floats, fan_in: int, weights: Floats) -> bool:
+def dense(out: Floats, units: int, x: Floats, fan_in: int, weights: Floats, queue: Ints) -> bool:
     """False when `bound_error` must follow."""
-    top, least = splat(0), splat(1)
+    top, least, fetched = splat(0), splat(1), 1
     for first in range(0, units, 4):
         i = _four_from(first, units)
-        four = _dense_four(weights, (i[0] * fan_in, i[1] * fan_in, i[2] * fan_in, i[3] * fan_in), 1, x, fan_in)
+        rows = i[0] * fan_in, i[1] * fan_in, i[2] * fan_in, i[3] * fan_in
+        four, fetched = _dense_four(weights, rows, 1, x, fan_in, queue, fetched)
         top, least = _keep(out, i, four, top, least)
+    fetch_rest(queue, fetched)
     return _settled(out, x, top, least)
 
 
 @routine
-def sparse(out: Floats, units: int, x: Floats, packed: Ints, weights: Floats) -> bool:
+def sparse(out: Floats, units: int, x: Floats, packed: Ints, weights: Floats, queue: Ints) -> bool:
     store(x, PADDING, 0)
-    top, least = splat(0), splat(1)
+    top, least, fetched = splat(0), splat(1), 1
     for _ in range(0, units, 4):
-        top, least = _keep(out, _four_of(packed), _sparse_four(weights, packed, x), top, least)
+        four, fetched = _sparse_four(weights, packed, x, queue, fetched)
+        top, least = _keep(out, _four_of(packed), four, top, least)
         packed = at(packed, 5 + 8 * packed[4])
+    fetch_rest(queue, fetched)
     return _settled(out, x, top, least)
 
 
@@ -153,24 +169,28 @@ def divide(ratio: Floats, units: int, flow: Floats, value: Floats) -> None:
 
 
 @routine
-def dense_down(out: Floats, units: int, x: Floats, fan_in: int, weights: Floats, ratio: Floats) -> None:
+def dense_down(out: Floats, units: int, x: Floats, fan_in: int, weights: Floats, ratio: Floats, queue: Ints) -> None:
+    fetched = 1
     for first in range(0, fan_in, 4):
         j = _four_from(first, fan_in)
-        _keep_times(out, j, _dense_four(weights, j, fan_in, ratio, units), x)
+        four, fetched = _dense_four(weights, j, fan_in, ratio, units, queue, fetched)
+        _keep_times(out, j, four, x)
+    fetch_rest(queue, fetched)
 
 
 @routine
-def sparse_down(out: Floats, x: Floats, fan_in: int, packed: Ints, weights: Floats, ratio: Floats) -> None:
+def sparse_down(out: Floats, x: Floats, fan_in: int, packed: Ints, weights: Floats, ratio: Floats, queue: Ints) -> None:
+    fetched = 1
     for _ in range(0, fan_in, 4):
-        _keep_times(out, _four_of(packed), _sparse_four(weights, packed, ratio), x)
+        four, fetched = _sparse_four(weights, packed, ratio, queue, fetched)
+        _keep_times(out, _four_of(packed), four, x)
         packed = at(packed, 5 + 8 * packed[4])
+    fetch_rest(queue, fetched)
 
 
 @routine
-def dense_edges(
-    totals: Floats, units: int, x: Floats, fan_in: int, ratio: Floats, rows: Floats, weights: Floats
-) -> None:
-    """totals += ratio @ x.T. Times the weights, these are the edge flows. Fetches the weights for what follows."""
+def dense_edges(totals: Floats, units: int, x: Floats, fan_in: int, ratio: Floats, rows: Floats) -> None:
+    """totals += ratio @ x.T. Times the weights, these are the edge flows."""
     for j in range(0, fan_in, 2 * STRIP):
         count = min(fan_in - j, 2 * STRIP)
         for strip in range(0, count, STRIP):
@@ -178,10 +198,6 @@ def dense_edges(
                 transpose_strip(at(x, (j + strip) * TILE + lane), at(rows, lane * 2 * STRIP + strip))
         for i in range(0, units, OUTER_ROWS):
             corner = i * fan_in + j
-            for k in range(OUTER_ROWS):
-                for strip in range(0, count, STRIP):
-                    prefetch(address(at(totals, corner + k * fan_in + strip)))
-                    prefetch(address(at(weights, corner + k * fan_in + strip)))
             if count > STRIP:
                 add_outer_wide(at(ratio, i * TILE), rows, at(totals, corner), fan_in, (units - i, count))
             else:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pccore.circuit.memory import aligned
 from pccore.circuit.structure import Structure
 from pccore.kernels.cpu.graph import Graph, graph_of
 from pccore.kernels.cpu.jit import in_threads, kernel, reassociated
@@ -9,12 +10,6 @@ from pccore.kernels.cpu.lanes import FLUSH_DENORMALS, Floats, at, pointer, swap_
 from pccore.kernels.engine import Update
 
 _WORTH_A_THREAD = 1 << 17
-
-
-def aligned_zeros(count: int) -> np.ndarray:
-    buffer = np.zeros(count + 16, np.float32)
-    skip = -buffer.ctypes.data % 64 // 4
-    return buffer[skip : skip + count]
 
 
 def share_groups(structure: Structure, threads: int) -> list[int]:
@@ -69,7 +64,7 @@ def _move(out: np.ndarray, first: np.ndarray, second: np.ndarray, weights: np.nd
 def reestimate(
     structure: Structure, old: np.ndarray, flows: np.ndarray, update: Update, threads: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    new, totals = np.empty_like(old), np.zeros(len(structure.fixed))
+    new, totals = aligned(len(old), zeros=False), np.zeros(len(structure.fixed))
     keep = np.zeros_like(totals) if update.keep is None else update.keep.numpy().astype(np.float64)
     shares, graph = share_groups(structure, threads), graph_of(structure)
     numbers = np.array([update.scale, update.sum_pseudocount, update.leaf_pseudocount, update.inertia], np.float64)

@@ -1,0 +1,40 @@
+"""What a second worker gains on a whole job."""
+
+import tempfile
+import time
+from collections.abc import Iterator
+
+from benchmarks.processes import probe
+from benchmarks.sections.common import SCALING
+from benchmarks.settings import Settings
+from benchmarks.tables import SECONDS, TIMES, Figure, Row, Table
+
+NOTE = (
+    "Wall time of a fresh process that loads a circuit and rows, and calls `pc.fit` with the default optimizer and "
+    "batch size. Imports and Ray's start and end count. Each worker has one thread. The target is for jobs that take "
+    "one worker a minute or more. The difference is between the two runs' last log-likelihoods, relative."
+)
+
+
+def tables(settings: Settings) -> Iterator[Table]:
+    yield Table("Workers", NOTE, [_job(settings, categories) for categories in settings.categories])
+
+
+def _job(settings: Settings, categories: int) -> Row:
+    variables, rows, aim = (40, 2000, 0.2) if settings.quick else (805, 100_000, 63)
+    seconds, scores = [], []
+    with tempfile.TemporaryDirectory() as folder:
+        job = probe("jobs.prepare", folder, variables, categories, rows, aim)
+        for workers in (1, 2):
+            start = time.perf_counter()
+            scores.append(probe("jobs.train", folder, job["epochs"], workers))
+            seconds.append(time.perf_counter() - start)
+    return {
+        "Categories": categories,
+        "Rows": Figure(rows),
+        **{name.capitalize(): Figure(value) for name, value in job.items()},
+        "One worker": Figure(seconds[0], SECONDS),
+        "Two workers": Figure(seconds[1], SECONDS),
+        "Speed-up": Figure(seconds[0] / seconds[1], TIMES, must=SCALING),
+        "Difference": Figure(abs(scores[1] / scores[0] - 1), "{:.0e}"),
+    }

@@ -1,0 +1,23 @@
+"""Timing calls."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+Call = Callable[[], object]
+
+
+def seconds_of(call: Call) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def median_seconds(call: Call, budget: float, *, warm: bool = False) -> float:
+    """Warm up, then repeat for `budget` seconds: three times or more, unless that takes over four budgets."""
+    if not warm:
+        call()
+    times: list[float] = []
+    while sum(times) < (4 * budget if len(times) < 3 else budget):
+        times.append(seconds_of(call))
+    return statistics.median(times)
