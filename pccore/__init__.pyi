@@ -61,6 +61,8 @@ from .learning.pruning import prune as prune
 from .learning.recipes import Recipe as Recipe
 from .learning.training import fit as fit
 from .learning.training import shrink as shrink
+from .storage.atomic import atomic_path as atomic_path
+from .storage.atomic import require_free as require_free
 from .storage.dataset import Dataset as Dataset
 from .storage.dataset import dataset as dataset
 from .storage.dataset import describe_columns as describe_columns

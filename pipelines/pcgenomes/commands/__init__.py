@@ -1,0 +1,14 @@
+"""`pccore genomes`. Importing it loads nothing heavy, so that help is quick."""
+
+from pccore.cli import command, command_group
+
+HELP = """Artificial genomes and imputation, from phased cohorts.
+
+\b
+Example:
+  pccore genomes prepare datasets/genomes/cohort.vcf.gz --out runs/cohort.vcz
+  pccore genomes train runs/cohort.vcz --out runs/genomes
+  pccore genomes simulate runs/genomes --people 1000 --out runs/artificial.vcf.gz
+"""
+
+app = command_group(HELP)
