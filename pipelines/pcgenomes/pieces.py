@@ -1,0 +1,85 @@
+"""Runs of neighbouring sites, which hold a cohort's calls or know where they are."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+
+class Calls(NamedTuple):
+    genotypes: np.ndarray  # int8 [site, person, 2]: 0, 1, MISSING, or ABSENT for the second of a haploid call.
+    phased: np.ndarray  # bool [site, person]
+
+
+class Piece(Protocol):
+    def __len__(self) -> int: ...
+
+    def read(self, sites: slice, people: slice) -> Calls: ...
+
+
+@dataclass(frozen=True)
+class Held:
+    """Phased genotypes in memory."""
+
+    genotypes: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.genotypes)
+
+    def read(self, sites: slice, people: slice) -> Calls:
+        genotypes = self.genotypes[sites, people]
+        return Calls(genotypes, np.ones(genotypes.shape[:2], bool))
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Compressed calls, in memory or in a scratch file."""
+
+    data: bytes | Path
+    shape: tuple[int, int]
+    kept: np.ndarray  # The packed sites that are in use.
+
+    @classmethod
+    def of(cls, calls: Calls) -> Packed:
+        from numcodecs import Blosc
+
+        raw = np.concatenate([array.reshape(-1).view(np.uint8) for array in calls])
+        sites, people = calls.phased.shape
+        return cls(Blosc("lz4", 5, Blosc.BITSHUFFLE).encode(raw), (sites, people), np.arange(sites))
+
+    def spilled(self, path: Path) -> Packed:
+        path.write_bytes(self._bytes())
+        return replace(self, data=path)
+
+    def __len__(self) -> int:
+        return len(self.kept)
+
+    def read(self, sites: slice, people: slice) -> Calls:
+        from numcodecs import Blosc
+
+        raw, rows = np.frombuffer(Blosc().decode(self._bytes()), np.int8), self.kept[sites]
+        genotypes, phased = np.split(raw, [len(raw) // 3 * 2])
+        return Calls(
+            genotypes.reshape(*self.shape, 2)[rows, people], phased.view(bool).reshape(self.shape)[rows, people]
+        )
+
+    def _bytes(self) -> bytes:
+        return self.data.read_bytes() if isinstance(self.data, Path) else self.data
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Some neighbouring sites of another piece."""
+
+    piece: Piece
+    sites: range
+
+    def __len__(self) -> int:
+        return len(self.sites)
+
+    def read(self, sites: slice, people: slice) -> Calls:
+        inner = self.sites[sites]
+        return self.piece.read(slice(inner.start, inner.stop), people)

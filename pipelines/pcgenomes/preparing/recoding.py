@@ -1,0 +1,57 @@
+"""The compiled loop that turns records into biallelic sites for the chosen haplotypes, and tallies what it meets."""
+
+import numba
+import numpy as np
+
+from pcgenomes.formats.records import ABSENT, MISSING, POLYPLOID
+
+BOTH = -1  # In place of a slot: keep the whole call.
+HETEROZYGOUS, UNPHASED, MISSING_ALLELES, ALT_ALLELES, CALLED_ALLELES, FIRST_UNPHASED, FAULTY = range(7)
+TALLIES = 7
+
+
+@numba.njit(cache=True, nogil=True)
+def recode(
+    raw: np.ndarray,
+    raw_phased: np.ndarray,
+    plan: np.ndarray,
+    columns: np.ndarray,
+    slots: np.ndarray,
+    hide_unphased: bool,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """`plan` has a row for each site: its record, the allele that becomes 1, and the record's number of alleles.
+
+    Returns genotypes, phase, each site's tallies, and for each person the first site with a haploid and with a diploid
+    call, or -1. FIRST_UNPHASED and FAULTY are people, or -1. Other alternative alleles become 0, as in `bcftools norm`.
+    """
+    genotypes = np.empty((len(plan), len(columns), 2), np.int8)
+    phased = np.empty((len(plan), len(columns)), np.bool_)
+    tallies = np.empty((len(plan), TALLIES), np.int64)
+    first_of_ploidy = np.full((len(columns), 2), -1, np.int64)
+    for site in range(len(plan)):
+        record, allele, alleles = plan[site]
+        heterozygous = unphased = missing = alt = called = 0
+        first_unphased = faulty = -1
+        for person in range(len(columns)):
+            a, b = np.int64(raw[record, columns[person], 0]), np.int64(raw[record, columns[person], 1])
+            if max(a, b) >= alleles or b == POLYPLOID:
+                faulty = person
+            if max(a, b) >= 0 and first_of_ploidy[person, int(b != ABSENT)] < 0:
+                first_of_ploidy[person, int(b != ABSENT)] = site
+            a = int(a == allele) if a >= 0 else MISSING
+            b = int(b == allele) if b >= 0 else b
+            known = raw_phased[record, columns[person]] or b == ABSENT
+            heterozygous += a != b and b != ABSENT
+            if not known and a != b:
+                first_unphased = first_unphased if unphased else person
+                unphased += 1
+                if hide_unphased or slots[person] != BOTH:
+                    a = b = MISSING
+            if slots[person] != BOTH:
+                a, b, known = max(b if slots[person] else a, MISSING), ABSENT, True
+            genotypes[site, person, 0], genotypes[site, person, 1], phased[site, person] = a, b, known
+            missing += int(a == MISSING) + int(b == MISSING)
+            alt += int(a == 1) + int(b == 1)
+            called += int(a >= 0) + int(b >= 0)
+        tallies[site] = heterozygous, unphased, missing, alt, called, first_unphased, faulty
+    return genotypes, phased, tallies, first_of_ploidy
