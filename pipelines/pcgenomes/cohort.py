@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pccore import InputError
-from pcgenomes.formats.records import ABSENT, MISSING
+from pcgenomes.formats.records import ABSENT, MANIFEST, MISSING
 from pcgenomes.people import SUFFIXES, People, people_from
 from pcgenomes.pieces import Calls, Held, Piece, Stretch
 from pcgenomes.sites import Sites
@@ -58,9 +59,9 @@ class Cohort:
         """For each haplotype, whether it is its sample's first (0) or second (1)."""
         return np.nonzero(self.people.present)[1]
 
-    @property
-    def haplotype_names(self) -> list[str]:
-        return [self.samples[owner] + SUFFIXES[slot] for owner, slot in zip(self.owner, self.slot, strict=True)]
+    def haplotype_names(self, rows: slice = ALL) -> list[str]:
+        pairs = zip(self.owner[rows], self.slot[rows], strict=True)
+        return [self.samples[owner] + SUFFIXES[slot] for owner, slot in pairs]
 
     @property
     def unphased(self) -> int:
@@ -103,10 +104,19 @@ class Cohort:
                 result[:, _as_slice(places[start : start + TILE])] = tile.T
         return result
 
-    def calls(self, people: slice = ALL) -> Calls:
+    def calls(self) -> Calls:
         """The calls as they are in the file, with their phase and ploidy. `stretch` first to read fewer sites."""
-        read = [piece.read(ALL, people) for piece in self.pieces]
-        return read[0] if len(read) == 1 else Calls(*map(np.concatenate, zip(*read, strict=True)))
+        if len(self.pieces) == 1:
+            return self.pieces[0].read(ALL, ALL)
+        shape = len(self.sites), len(self.people)
+        calls = Calls(np.empty((*shape, 2), np.int8), np.empty(shape, bool))
+        for piece, (start, stop) in zip(self.pieces, pairwise(self._bounds), strict=True):
+            calls.genotypes[start:stop], calls.phased[start:stop] = piece.read(ALL, ALL)
+        return calls
+
+    def stretches(self, sites: int) -> Iterator[tuple[int, Cohort]]:
+        """The whole cohort, so many sites at a time, each with its first site's index."""
+        return ((start, self.stretch(start, start + sites)) for start in range(0, len(self.sites), sites))
 
     def stretch(self, start: int, stop: int) -> Cohort:
         """The same people at the sites from `start` up to `stop`."""
@@ -142,6 +152,10 @@ def open_cohort(source: str | os.PathLike[str] | Cohort) -> Cohort:
     """Open a store that `prepare` made, or read any file that it reads, with its defaults."""
     if isinstance(source, Cohort):
         return source
+    if (Path(source) / MANIFEST).is_file():
+        from pcgenomes.formats.store import open_store
+
+        return open_store(Path(source))
     from pcgenomes.preparing.scanning import scan
 
     return scan([Path(source)])

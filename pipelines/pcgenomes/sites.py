@@ -76,6 +76,36 @@ class Sites:
         index = {key: site for site, key in enumerate(self._keys())}
         return np.fromiter((index.get(key, -1) for key in other._keys()), np.int64, len(other))
 
+    def first_out_of_order(self) -> int | None:
+        """Sites are in order if each contig's stand together, by position."""
+        same = self.contig[1:] == self.contig[:-1]
+        faults = np.flatnonzero(same & (np.diff(self.position) < 0))[:1].tolist()
+        seen = set(self.contig[:1])
+        for site in np.flatnonzero(~same).tolist():
+            if self.contig[site + 1] in seen:
+                faults.append(site)
+            seen.add(self.contig[site + 1])
+        return min(faults) + 1 if faults else None
+
+    def require_sorted(self, place: object) -> None:
+        if not len(self):
+            raise InputError(f"There are no sites for {place}. Give at least one.")
+        if site := self.first_out_of_order():
+            raise InputError(
+                f"{place}: site {self.label(site)} comes after {self.label(site - 1)}. Keep each chromosome together, "
+                "by position: sort with `bcftools sort`, and list several files in order."
+            )
+
+    def repeats(self) -> np.ndarray:
+        """Which of these sorted sites are the same as an earlier one."""
+        shared = np.diff(self.position) == 0
+        candidates = np.flatnonzero(np.append(shared, False) | np.append(False, shared))
+        first: dict[tuple[str, int, str, str], int] = {}
+        repeated = np.zeros(len(self), bool)
+        for site, key in zip(candidates.tolist(), self[candidates]._keys(), strict=True):
+            repeated[site] = first.setdefault(key, site) != site
+        return repeated
+
     def to_arrow(self) -> pa.Table:
         import pyarrow as pa
 

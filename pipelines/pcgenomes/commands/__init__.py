@@ -1,6 +1,7 @@
 """`pccore genomes`. Importing it loads nothing heavy, so that help is quick."""
 
 from pccore.cli import command, command_group
+from pcgenomes.commands.evaluate import evaluate
 
 HELP = """Artificial genomes and imputation, from phased cohorts.
 
@@ -12,3 +13,4 @@ Example:
 """
 
 app = command_group(HELP)
+command(app)(evaluate)

@@ -1,17 +1,18 @@
 """Text files that are plain, gzipped, or in BGZF: the gzip in independent blocks that VCF and BCF use."""
 
-import gzip
 import io
 import struct
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from zlib_ng import gzip_ng, zlib_ng
+
 HEADER = bytes.fromhex("1f8b08040000000000ff060042430200")
 END = HEADER + bytes.fromhex("1b0003000000000000000000")  # An empty block, which every whole file ends with.
 BLOCK_BYTES = 0xFF00
+LEVEL = 3  # On genotypes, four times as fast as level 6, for files a quarter larger.
 SPAN_BYTES = 2**25
 BUFFER_BYTES = 2**18
 
@@ -28,7 +29,7 @@ def open_text(path: Path, offset: int = 0) -> Iterator[IO[bytes]]:
     with path.open("rb", buffering=BUFFER_BYTES) as file:
         zipped = file.read(2) == HEADER[:2]
         file.seek(offset)
-        yield io.BufferedReader(gzip.GzipFile(fileobj=file), BUFFER_BYTES) if zipped else file
+        yield io.BufferedReader(gzip_ng.GzipNGFile(fileobj=file), BUFFER_BYTES) if zipped else file
 
 
 def lines(path: Path, span: Span) -> Iterator[bytes]:
@@ -68,13 +69,18 @@ def require_whole(path: Path) -> None:
                 raise EOFError("it lacks the mark that ends every bgzipped file")
 
 
-def compress(data: bytes | memoryview, level: int) -> bytes:
+def compress(data: bytes) -> bytes:
     """Whole blocks, so that the results of several calls can be joined."""
     blocks = []
     for start in range(0, len(data), BLOCK_BYTES):
         text = memoryview(data)[start : start + BLOCK_BYTES]
-        packed = zlib.compress(text, level, wbits=-15)
-        blocks += [HEADER, struct.pack("<H", len(packed) + 25), packed, struct.pack("<II", zlib.crc32(text), len(text))]
+        packed = zlib_ng.compress(text, LEVEL, wbits=-15)
+        blocks += [
+            HEADER,
+            struct.pack("<H", len(packed) + 25),
+            packed,
+            struct.pack("<II", zlib_ng.crc32(text), len(text)),
+        ]
     return b"".join(blocks)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from pccore import InputError
 from pcgenomes.people import People
@@ -19,6 +19,7 @@ from pcgenomes.sites import plain_contig
 
 MISSING, ABSENT = -1, -2  # As in VCF Zarr: an allele that was not called, and the second of a haploid call.
 POLYPLOID = -3  # Stands for the second allele of a call that has more than two.
+MANIFEST = "_pccore.json"  # Marks a folder as pccore's own, which --force may replace.
 LAST_POSITION = 2**31 - 1
 BLOCK_CALLS, BLOCK_RECORDS = 2**21, 4096
 
@@ -95,5 +96,5 @@ def reading(path: Path, *faults: type[Exception]) -> Iterator[None]:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} has text that is not UTF-8. Save it as UTF-8.") from error
-    except (OSError, EOFError, zlib.error, *faults) as error:
+    except (OSError, EOFError, zlib_ng.error, *faults) as error:
         raise InputError(f"{path} is cut short or corrupt ({error}). Download or make it again.") from error

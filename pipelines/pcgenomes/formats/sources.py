@@ -18,6 +18,10 @@ def is_hapt(path: Path) -> bool:
 def open_source(path: Path, legend: Path | None = None) -> Source:
     if is_hapt(path):
         return Hapt(path, legend)
+    if path.is_dir():
+        from pcgenomes.formats.vcz import Vcz  # Zarr is slow to load.
+
+        return Vcz(path)
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is a device or a pipe, which cannot be read twice. Save it to a file first.")
     with reading(path), bgzf.open_text(path) as file:

@@ -1,0 +1,173 @@
+"""Writing VCF, bgzipped VCF and BCF, with their indexes."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import struct
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+import pccore as pc
+from pcgenomes.cohort import as_genotypes, checked_haplotypes
+from pcgenomes.formats import bgzf
+from pcgenomes.formats.encoding import Variants, bcf_records, vcf_lines
+from pcgenomes.formats.outputs import VCF_SUFFIXES, index_paths, output_suffix, require_output
+from pcgenomes.formats.vcf import FIXED, htslib
+from pcgenomes.people import people_from
+from pcgenomes.pieces import Calls
+from pcgenomes.sites import Sites
+
+TABIX_POSITIONS = 2**29
+BATCH_BYTES = 2**22
+
+
+@dataclass(frozen=True)
+class SiteBlock:
+    """Neighbouring sites, for every sample."""
+
+    haplotypes: np.ndarray  # [haplotype, site], with a person's haplotypes in neighbouring rows. -1 is missing.
+    dosages: np.ndarray | None = None  # [site, sample], from 0 to 2.
+    info: Mapping[str, np.ndarray] = field(default_factory=dict)  # [site]: floats, or bool for a flag.
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Turns sites into a stretch of a file. The stretches that several workers make can be joined."""
+
+    suffix: str
+    contigs: Mapping[str, int]
+
+    @classmethod
+    def of(cls, path: Path, sites: Sites) -> Encoder:
+        return cls(output_suffix(path, VCF_SUFFIXES), {name: number for number, name in enumerate(sites.contigs)})
+
+    def __call__(self, block: Variants) -> bytes:
+        records = bcf_records(block, self.contigs) if self.suffix == ".bcf" else vcf_lines(block)
+        return b"".join(map(self.packed, _batches(records)))
+
+    def packed(self, data: bytes) -> bytes:
+        return data if self.suffix == ".vcf" else bgzf.compress(data)
+
+
+def write_vcf(
+    path: str | os.PathLike[str],
+    sites: Sites,
+    samples: Iterable[str],
+    blocks: Iterable[SiteBlock],
+    *,
+    ploidy: ArrayLike = 2,
+    info: Mapping[str, str] | None = None,
+    attributes: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Write phased calls as .vcf, .vcf.gz or .bcf. `blocks` cover `sites` in order, and `info` describes their fields."""
+    people, encoder, pending = people_from(samples, ploidy), Encoder.of(Path(path), sites), iter(blocks)
+    require_output(path, overwrite)
+
+    def stretches() -> Iterator[bytes]:
+        done = 0
+        for number, block in enumerate(pending):
+            if number == 0:
+                kinds = {
+                    name: (np.asarray(values).dtype == bool, (info or {})[name]) for name, values in block.info.items()
+                }
+                yield header(encoder, sites, people.names, attributes, block.dosages is not None, kinds)
+            variants = _variants(block, sites[done : done + np.shape(block.haplotypes)[1]], people.ploidy, kinds)
+            yield encoder(variants)
+            done += len(variants.sites)
+        if done != len(sites):
+            raise pc.InputError(f"The blocks for {path} cover {done:,} of its {len(sites):,} sites. Give them all.")
+
+    write_stretches(Path(path), sites, stretches(), overwrite)
+
+
+def header(
+    encoder: Encoder,
+    sites: Sites,
+    samples: np.ndarray,
+    attributes: Mapping[str, Any] | None,
+    dosages: bool = False,
+    info: Mapping[str, tuple[bool, str]] | None = None,
+) -> bytes:
+    """`info` tells whether each field is a flag, and describes it."""
+    require_plain(samples, "sample", r"[\t\r\n\0]|^$")
+    require_plain(sites.contigs, "contig", r"""[\s\0,<>"'\\]|^#|^$""")
+    require_plain([*sites.id, *sites.ref, *sites.alt], "site's ID or allele", r"[\t\r\n\0]|^$")
+    lengths = {name: sites.contig_lengths.get(name) for name in encoder.contigs}
+    lines = [
+        "##fileformat=VCFv4.2",
+        "##source=pccore",
+        *[f"##pccore={json.dumps(dict(attributes or {}))}"] * bool(attributes),
+        *(f"##contig=<ID={name}{f',length={length}' if length else ''}>" for name, length in lengths.items()),
+        '##FILTER=<ID=PASS,Description="All filters passed">',
+        '##FORMAT=<ID=GT,Number=1,Type=String,Description="Genotype">',
+        *['##FORMAT=<ID=DS,Number=A,Type=Float,Description="Expected copies of the ALT allele">']
+        * bool(dosages or info),  # BCF's keys for INFO come after this line's.
+        *(
+            f"##INFO=<ID={name},{'Number=0,Type=Flag' if flag else 'Number=1,Type=Float'},Description={json.dumps(text)}>"
+            for name, (flag, text) in (info or {}).items()
+        ),
+        "\t".join([*FIXED, *samples]),
+    ]
+    text = "\n".join([*lines, ""]).encode()
+    return encoder.packed(
+        b"BCF\2\2" + struct.pack("<I", len(text) + 1) + text + b"\0" if encoder.suffix == ".bcf" else text
+    )
+
+
+def write_stretches(path: Path, sites: Sites, stretches: Iterable[bytes], overwrite: bool) -> None:
+    """The header and the records of a file, then its index."""
+    sites.require_sorted(path)
+    indexes = index_paths(path)
+    with ExitStack() as outputs:
+        # An index is published after its file, since one that is older is not trusted.
+        if indexes:
+            index = indexes[
+                -1 if (sites.position + np.fromiter(map(len, sites.ref), int)).max() > TABIX_POSITIONS else 0
+            ]
+            new_index = outputs.enter_context(pc.atomic_path(index, overwrite))
+        temporary = outputs.enter_context(pc.atomic_path(path, overwrite))
+        with temporary.open("wb") as file:
+            file.writelines(stretches)
+            file.write(bgzf.END if indexes else b"")
+        if indexes:
+            with htslib() as pysam:
+                pysam.tabix_index(str(temporary), preset="vcf", index=str(new_index), csi=index.suffix == ".csi")
+            for stale in indexes:
+                stale.unlink(missing_ok=True)
+
+
+def require_plain(texts: Iterable[str], kind: str, forbidden: str) -> None:
+    for text in filter(re.compile(forbidden).search, texts):
+        raise pc.InputError(f"The {kind} {text!r} is empty or has a character that this format forbids. Rename it.")
+
+
+def _variants(block: SiteBlock, sites: Sites, ploidy: np.ndarray, info: Iterable[str]) -> Variants:
+    rows = checked_haplotypes(block.haplotypes)
+    dosages = None if block.dosages is None else np.ascontiguousarray(block.dosages, np.float32)
+    if rows.shape != (ploidy.sum(), len(sites)) or (dosages is not None and dosages.shape != (len(sites), len(ploidy))):
+        raise pc.InputError(
+            f"A block of shape {rows.shape} does not fit {len(ploidy):,} samples and {len(sites):,} sites."
+        )
+    if dosages is not None and ((dosages < 0) | (dosages > 2.0001)).any():
+        raise pc.InputError(f"A dosage near {sites.label(0)} lies outside 0 to 2.")
+    calls = Calls(as_genotypes(rows, ploidy), np.ones((len(sites), len(ploidy)), bool))
+    return Variants(sites, calls, dosages, {name: np.asarray(block.info[name]) for name in info})
+
+
+def _batches(records: Iterable[bytes]) -> Iterator[bytes]:
+    batch = bytearray()
+    for record in records:
+        batch += record
+        if len(batch) >= BATCH_BYTES:
+            yield bytes(batch)
+            batch.clear()
+    yield bytes(batch)
