@@ -63,6 +63,10 @@ from .learning.training import fit as fit
 from .learning.training import shrink as shrink
 from .storage.atomic import atomic_path as atomic_path
 from .storage.atomic import require_free as require_free
+from .storage.catalogue import PublicDataset as PublicDataset
+from .storage.catalogue import fetch as fetch
+from .storage.catalogue import public_dataset as public_dataset
+from .storage.catalogue import public_datasets as public_datasets
 from .storage.dataset import Dataset as Dataset
 from .storage.dataset import dataset as dataset
 from .storage.dataset import describe_columns as describe_columns

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from pccore.cli.datasets import datasets
 from pccore.cli.declaring import command, command_group
 from pccore.cli.exits import exit_status
 from pccore.cli.importing import import_data
@@ -29,6 +30,7 @@ app = command_group(HELP, GroupWithPlugins)
 command(app, "import")(import_data)
 for function in (train, score, sample, prune, query, info, plot):
     command(app)(function)
+app.add_typer(datasets, name="datasets")
 
 
 def _print_version(wanted: bool) -> None:
