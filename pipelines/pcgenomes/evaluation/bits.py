@@ -10,8 +10,6 @@ import numba
 import numpy as np
 from numba.extending import intrinsic
 
-import pccore as pc
-
 BLOCK = 1 << 24  # Alleles or distances held at once.
 TILE = 16  # Rows that stay in the cache while all others pass.
 
@@ -52,24 +50,17 @@ class Bits:
 
 
 def pack(haplotypes: np.ndarray) -> Bits:
-    haplotypes = np.asarray(haplotypes)
-    if haplotypes.ndim != 2 or not haplotypes.size or haplotypes.dtype.kind not in "biu":
-        raise pc.InputError(
-            f"Haplotypes are whole numbers shaped [haplotype, site], not {haplotypes.dtype} of shape "
-            f"{haplotypes.shape}. Pass what Cohort.haplotypes() returns."
-        )
-    least, most = haplotypes.min(), haplotypes.max()
-    if least < -1 or most > 1:
-        raise pc.InputError(
-            f"The haplotypes hold {most if most > 1 else least}. Use 0, 1, and -1 for a missing allele."
-        )
-    return Bits(_words(haplotypes == 1), _words(haplotypes >= 0) if least < 0 else None, haplotypes.shape[1])
+    """From int8 [haplotype, site]."""
+    known = _words(haplotypes >= 0) if haplotypes.min() < 0 else None
+    return Bits(_words(haplotypes == 1), known, haplotypes.shape[1])
 
 
-def stack(parts: Sequence[Bits]) -> Bits:
+def stack(parts: Sequence[Bits], axis: int = 0) -> Bits:
+    """Join rows, or along axis 1 stretches of the same rows, all but the last of them whole words long."""
     complete = all(part.known is None for part in parts)
-    known = None if complete else np.concatenate([part.called for part in parts])
-    return Bits(np.concatenate([part.alt for part in parts]), known, parts[0].length)
+    known = None if complete else np.concatenate([part.called for part in parts], axis)
+    length = sum(part.length for part in parts) if axis else parts[0].length
+    return Bits(np.concatenate([part.alt for part in parts], axis), known, length)
 
 
 def ones(words: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Principal components, and the transport distance between two clouds of points."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from pcgenomes.evaluation.bits import Bits, blocks, hamming, stack
 COMPONENTS = 6
 PLANES = {"pca_1_2": (0, 1), "pca_3_4": (2, 3), "pca_5_6": (4, 5)}
 REGULARISATION = 1e-3
-CELLS = 128  # Across a plane. A cell is a quarter as wide as the blur that the regularisation adds anyway.
+CELLS = 64  # Across a plane. A cell is half as wide as the blur that the regularisation adds anyway.
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,13 @@ def transport(first: np.ndarray, second: np.ndarray) -> float:
     if largest < 1e-9:
         return 0.0
     (a, here), (b, there) = (_cells(points / np.sqrt(largest)) for points in (first, second))
-    return float(ot.sinkhorn2(a, b, ot.dist(here, there), REGULARISATION, warn=False))
+    costs = ot.dist(here, there)
+    try:
+        with warnings.catch_warnings(action="error", category=UserWarning), np.errstate(all="ignore"):
+            return float(ot.sinkhorn2(a, b, costs, REGULARISATION, warn=False))
+    except UserWarning:
+        # Far-apart clouds underflow, and POT would then return nearly 0. So far apart, regularising hardly matters.
+        return float(ot.emd2(a, b, costs))
 
 
 def _cells(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -3,12 +3,12 @@
 import numpy as np
 
 import pccore as pc
+from pcgenomes.cohort import checked_haplotypes
 from pcgenomes.evaluation.bits import Bits, pack
 from pcgenomes.evaluation.components import COMPONENTS, joint_components, plane_distances
 from pcgenomes.evaluation.distances import between_counts, nearest, wasserstein, within_counts
 from pcgenomes.evaluation.linkage import choose_pairs, linkage_scores, varying
-
-MOST_ROWS = 5000  # Of a set, in measures that compare every haplotype with every other. The thesis has the same cap.
+from pcgenomes.evaluation.sets import MOST_ROWS, some
 
 
 def within_between(artificial: np.ndarray, test: np.ndarray) -> tuple[float, float]:
@@ -43,13 +43,8 @@ def thesis_scores(artificial: np.ndarray, test: np.ndarray, *, seed: int = 0) ->
     }
 
 
-def some(count: int, most: int, rng: np.random.Generator) -> np.ndarray:
-    """At most `most` of `count` indices, at random and in order. Files are often sorted by population."""
-    return np.sort(rng.choice(count, min(count, most), replace=False))
-
-
 def _packed(first: np.ndarray, second: np.ndarray, fewest: int = 1) -> tuple[Bits, Bits]:
-    one, other = pack(first), pack(second)
+    one, other = pack(checked_haplotypes(first)), pack(checked_haplotypes(second))
     if one.length != other.length:
         raise pc.InputError(f"One set has {one.length:,} sites and the other {other.length:,}. Give the same sites.")
     if min(len(one), len(other)) < fewest:
