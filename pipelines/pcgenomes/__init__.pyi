@@ -17,3 +17,6 @@ from .evaluation.evaluating import Evaluation as Evaluation
 from .evaluation.evaluating import evaluate as evaluate
 from .evaluation.report import report_paths as report_paths
 from .evaluation.report import write_report as write_report
+from .preparing.screening import Filters as Filters
+from .preparing.selection import Selection as Selection
+from .preparing.stores import prepare as prepare

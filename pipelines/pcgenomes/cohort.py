@@ -73,9 +73,9 @@ class Cohort:
         """Why the calls cannot be read as haplotypes, and what to do about it."""
         if self.unphased > MOST_UNPHASED * self.counts.get("heterozygous", 0):
             return (
-                f"{self.name} is not phased: {self.unphased:,} of its {self.counts['heterozygous']:,} heterozygous calls "
-                f"have no phase, first {self.counts['first_unphased']}. Phase it with Beagle or SHAPEIT, "
-                "or make those calls missing with `pccore genomes prepare --unphased missing`."
+                f"{self.name} has {self.unphased:,} unphased heterozygotes among {self.counts['heterozygous']:,}, first "
+                f"{self.counts['first_unphased']} (a call is unphased if it has a / or a phase set, PS). Phase it with "
+                "Beagle or SHAPEIT, or make those calls missing with `pccore genomes prepare --unphased missing`."
             )
         if change := self.counts.get("ploidy_change"):
             return (
@@ -156,9 +156,9 @@ def open_cohort(source: str | os.PathLike[str] | Cohort) -> Cohort:
         from pcgenomes.formats.store import open_store
 
         return open_store(Path(source))
-    from pcgenomes.preparing.scanning import scan
+    from pcgenomes.preparing.scanning import Filters, Selection, scan
 
-    return scan([Path(source)])
+    return scan([Path(source)], Selection(), Filters())[0]
 
 
 def cohort_from(

@@ -38,7 +38,7 @@ class Held:
 class Packed:
     """Compressed calls, in memory or in a scratch file."""
 
-    data: bytes | Path
+    data: bytes | tuple[Path, int, int]  # In a file: its path, the offset and the length.
     shape: tuple[int, int]
     kept: np.ndarray  # The packed sites that are in use.
 
@@ -51,8 +51,9 @@ class Packed:
         return cls(Blosc("lz4", 5, Blosc.BITSHUFFLE).encode(raw), (sites, people), np.arange(sites))
 
     def spilled(self, path: Path) -> Packed:
-        path.write_bytes(self._bytes())
-        return replace(self, data=path)
+        """Move the calls to the end of a file."""
+        with path.open("ab") as file:
+            return replace(self, data=(path, file.tell(), file.write(self._bytes())))
 
     def __len__(self) -> int:
         return len(self.kept)
@@ -67,7 +68,12 @@ class Packed:
         )
 
     def _bytes(self) -> bytes:
-        return self.data.read_bytes() if isinstance(self.data, Path) else self.data
+        if isinstance(self.data, bytes):
+            return self.data
+        path, offset, length = self.data
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read(length)
 
 
 @dataclass(frozen=True)

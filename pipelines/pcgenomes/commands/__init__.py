@@ -2,6 +2,7 @@
 
 from pccore.cli import command, command_group
 from pcgenomes.commands.evaluate import evaluate
+from pcgenomes.commands.prepare import prepare
 
 HELP = """Artificial genomes and imputation, from phased cohorts.
 
@@ -13,4 +14,5 @@ Example:
 """
 
 app = command_group(HELP)
+command(app)(prepare)
 command(app)(evaluate)

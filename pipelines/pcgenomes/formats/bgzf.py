@@ -38,6 +38,8 @@ def lines(path: Path, span: Span) -> Iterator[bytes]:
         while (span.length is None or at <= span.length) and (line := file.readline()):
             at += len(line)
             yield line
+    if span.length is None and lacks_end(path):
+        raise EOFError("it lacks the mark that ends every bgzipped file")
 
 
 def spans(path: Path) -> list[Span]:
@@ -60,13 +62,12 @@ def spans(path: Path) -> list[Span]:
     return [*found, Span(first)]
 
 
-def require_whole(path: Path) -> None:
+def lacks_end(path: Path) -> bool:
     """A BGZF file that was cut between two blocks is still valid gzip. Only its missing end shows the loss."""
     with path.open("rb") as file:
-        if _is_block(file.read(18)):
-            file.seek(max(path.stat().st_size - len(END), 0))
-            if file.read() != END:
-                raise EOFError("it lacks the mark that ends every bgzipped file")
+        start = file.read(18)
+        file.seek(max(path.stat().st_size - len(END), 0))
+        return _is_block(start) and file.read() != END
 
 
 def compress(data: bytes) -> bytes:

@@ -10,8 +10,8 @@ LARGEST_ALLELE = 2**15 - 1
 
 
 @numba.njit(cache=True, nogil=True)
-def parse_calls(text: np.ndarray, genotypes: np.ndarray, phased: np.ndarray) -> int:
-    """Fill one record's calls from `text`, which ends with a tab.
+def parse_calls(text: np.ndarray, phase_set: int, genotypes: np.ndarray, phased: np.ndarray) -> int:
+    """Fill one record's calls from `text`, which ends with a tab. `phase_set` is the place of PS in FORMAT, or -1.
 
     Returns -1, or the first sample whose call is absent or malformed, or the number of samples if text is left over.
     """
@@ -44,7 +44,13 @@ def parse_calls(text: np.ndarray, genotypes: np.ndarray, phased: np.ndarray) -> 
             marked, ploidy = text[at] == BAR or text[at] == SLASH, ploidy + 1
         if text[at] != TAB and text[at] != COLON:
             return sample
+        key = 0
         while text[at] != TAB:
+            if text[at] == COLON:
+                key += 1
+                # Phase within a set says nothing about the haplotypes from one set to the next.
+                if key == phase_set and ploidy > 1 and text[at + 1] != DOT:
+                    phased[sample] = False
             at += 1
         at += 1
     return -1 if at == end else len(phased)

@@ -123,7 +123,6 @@ def _placeholders(count: int) -> list[Record]:
 
 def _lines(path: Path) -> Iterator[bytes]:
     if path.suffix.lower() != ".zip":
-        bgzf.require_whole(path)
         yield from bgzf.lines(path, bgzf.Span())
         return
     with zipfile.ZipFile(path) as archive:

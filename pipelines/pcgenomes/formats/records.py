@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +30,10 @@ class Region(NamedTuple):
     contig: str
     first: int = 0
     last: int = LAST_POSITION
+
+    def __str__(self) -> str:
+        last = "" if self.last == LAST_POSITION else self.last
+        return f"{self.contig}:{self.first}-{last}" if self.first or last else self.contig
 
     @classmethod
     def parse(cls, text: str) -> Region:
@@ -86,7 +90,7 @@ class Source(ABC):
 
 
 @contextmanager
-def reading(path: Path, *faults: type[Exception]) -> Iterator[None]:
+def reading(path: Path, *faults: type[Exception], where: Callable[[], str] = str) -> Iterator[None]:
     """Turn the errors of reading a damaged or absent file into a message."""
     try:
         yield
@@ -97,4 +101,4 @@ def reading(path: Path, *faults: type[Exception]) -> Iterator[None]:
     except UnicodeDecodeError as error:
         raise InputError(f"{path} has text that is not UTF-8. Save it as UTF-8.") from error
     except (OSError, EOFError, zlib_ng.error, *faults) as error:
-        raise InputError(f"{path} is cut short or corrupt ({error}). Download or make it again.") from error
+        raise InputError(f"{path} is cut short or corrupt{where()} ({error}). Download or make it again.") from error

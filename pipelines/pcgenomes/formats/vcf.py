@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from codecs import BOM_UTF8
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import dropwhile, islice
+from itertools import dropwhile, islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from pcgenomes.people import people_from
 from pcgenomes.sites import plain_contig
 
 FIXED = ["#CHROM", "POS", "ID", "REF", "ALT", "QUAL", "FILTER", "INFO", "FORMAT"]
+WINDOW, LONGEST_CONTIG = 2**22, 2**28  # A region is shared out in windows; the last takes all that is left.
 
 
 class Vcf(Source):
@@ -28,30 +30,30 @@ class Vcf(Source):
     def __init__(self, path: Path) -> None:
         self.path, self.contig_lengths = path, {}
         with reading(path):
-            bgzf.require_whole(path)
             self._read_header(self._header())
+            if bgzf.lacks_end(path):  # Fail now, not after the rest has been read, and at the last whole record.
+                deque(self.read(self._spans()[-1], ()), maxlen=0)
 
     def parts(self, regions: Sequence[Region]) -> list[Any]:
         with reading(self.path):
             return self._fetches(regions) if regions and self._index() else self._spans()
 
     def read(self, part: bgzf.Span | Region, regions: Sequence[Region]) -> Iterator[Records]:
-        with reading(self.path, ValueError):
-            if isinstance(part, Region):
-                # The index also finds long records that start before the region, perhaps in another one.
-                regions = [part._replace(contig=plain_contig(part.contig))]
-            pending = self._records(self._lines(part), regions)
-            while True:
-                genotypes = np.zeros((self.block, len(self.people), 2), np.int16)
-                phased = np.zeros(genotypes.shape[:2], bool)
-                records: list[Record] = []
-                for record, calls in islice(pending, self.block):
-                    if record.typed:
-                        self._parse(record, calls, genotypes[len(records)], phased[len(records)])
-                    records.append(record)
-                if not records:
-                    return
-                yield Records(records, genotypes[: len(records)], phased[: len(records)])
+        if isinstance(part, Region):
+            # The index also finds long records that start before the region, perhaps in another one.
+            regions = [part._replace(contig=plain_contig(part.contig))]
+        pending = self._records(self._lines(part), regions)
+        while True:
+            genotypes = np.empty((self.block, len(self.people), 2), np.int16)
+            phased = np.empty(genotypes.shape[:2], bool)
+            records: list[Record] = []
+            for record, fields in islice(pending, self.block):
+                if record.typed:
+                    self._parse(record, fields, genotypes[len(records)], phased[len(records)])
+                records.append(record)
+            if not records:
+                return
+            yield Records(records, genotypes[: len(records)], phased[: len(records)])
 
     def _header(self) -> Iterable[bytes]:
         return bgzf.lines(self.path, bgzf.Span())
@@ -90,7 +92,12 @@ class Vcf(Source):
                     merged[-1] = merged[-1]._replace(last=max(last, merged[-1].last))
                 else:
                     merged.append(Region(contig, first, last))
-        return merged
+        return [window for region in merged for window in self._windows(region)]
+
+    def _windows(self, region: Region) -> list[Region]:
+        end = min(region.last, self.contig_lengths.get(region.contig) or LONGEST_CONTIG, LONGEST_CONTIG)
+        starts = [region.first, *range(region.first + WINDOW, end, WINDOW), region.last + 1]
+        return [Region(region.contig, first, stop - 1) for first, stop in pairwise(starts)]
 
     def _read_header(self, lines: Iterable[bytes]) -> None:
         line = b""
@@ -110,16 +117,19 @@ class Vcf(Source):
             raise InputError(f"{self.path}: sample {columns.index('') - 8} of the header has no name. Name it.")
         self.people = people_from(columns[9:], place=self.path)
 
-    def _records(self, lines: Iterator[bytes], regions: Sequence[Region]) -> Iterator[tuple[Record, bytes]]:
+    def _records(self, lines: Iterator[bytes], regions: Sequence[Region]) -> Iterator[tuple[Record, list[bytes]]]:
         record = None
-        with reading_after(self.path, lambda: record):
+
+        def where() -> str:
+            return f" after record {record.contig}:{record.position}" if record else ""
+
+        with reading(self.path, ValueError, where=where):
             for line in lines:
-                if line.isspace():
-                    continue
-                fields = line.split(b"\t", 9)
-                record = self._record(fields)
-                if within(regions, record.contig, record.position):
-                    yield record, fields[9]
+                if not line.isspace():
+                    fields = line.split(b"\t", 9)
+                    record = self._record(fields)
+                    if within(regions, record.contig, record.position):
+                        yield record, fields
 
     def _record(self, fields: list[bytes]) -> Record:
         if len(fields) < 10 or not all(fields[:2]) or not all(fields[3:5]) or fields[0].startswith(b"#"):
@@ -139,9 +149,12 @@ class Vcf(Source):
         alleles = [ref] if alt == "." else [ref, *alt.split(",")]
         return Record(contig, int(position), name or ".", alleles, filters.upper() in ("PASS", "."), keys[0] == b"GT")
 
-    def _parse(self, record: Record, calls: bytes, genotypes: np.ndarray, phased: np.ndarray) -> None:
+    def _parse(self, record: Record, fields: list[bytes], genotypes: np.ndarray, phased: np.ndarray) -> None:
+        keys, calls = fields[8].split(b":"), fields[9]
         text = calls.rstrip() + b"\t"
-        sample = parse_calls(np.frombuffer(text, np.uint8), genotypes, phased)
+        sample = parse_calls(
+            np.frombuffer(text, np.uint8), keys.index(b"PS") if b"PS" in keys else -1, genotypes, phased
+        )
         # Cutting "0|1" short leaves "0", which is a call too.
         cut = not calls.endswith(b"\n") and re.search(rb"(^|\t)[0-9.]+\t$", text[-64:])
         if sample < 0 and not cut:
@@ -196,11 +209,6 @@ def htslib() -> Iterator[Any]:
         yield pysam
     finally:
         pysam.set_verbosity(verbosity)
-
-
-@contextmanager
-def reading_after(path: Path, last: Any) -> Iterator[None]:
-    yield
 
 
 def _in_header(line: bytes) -> bool:

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from pccore import InputError
 from pcgenomes.formats.records import POLYPLOID, Record, Records, Source
-from pcgenomes.pieces import Calls, Packed
+from pcgenomes.pieces import Calls
 from pcgenomes.preparing import recoding
 from pcgenomes.sites import Sites
 
@@ -59,30 +58,27 @@ class Choice(NamedTuple):
         return cls(np.arange(count), np.full(count, recoding.BOTH))
 
 
-@dataclass(frozen=True)
-class Screened:
-    path: Path
-    sites: Sites
-    piece: Packed
-    tallies: np.ndarray  # [site, tally]
-    first_of_ploidy: np.ndarray  # [person, 2]: the first site with a haploid and with a diploid call, or -1.
-
-
 @dataclass
 class Ledger:
     """records + added = the sites kept + those dropped."""
 
-    records: int
-    split: int
-    added: int
-    dropped: Counter[str]
+    records: int = 0
+    split: int = 0
+    added: int = 0  # The sites that splitting made, beyond one for each record.
+    dropped: Counter[str] = field(default_factory=Counter)
 
-    def __iadd__(self, other: Ledger) -> Ledger:
-        return Ledger(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
+    def add(self, other: Ledger) -> None:
+        self.records += other.records
+        self.split += other.split
+        self.added += other.added
+        self.dropped += other.dropped
 
 
-def screen(source: Source, block: Records, choice: Choice, filters: Filters) -> tuple[Screened | None, Ledger]:
-    ledger = Ledger(len(block.records), 0, 0, Counter())
+def screen(
+    source: Source, block: Records, choice: Choice, filters: Filters, ledger: Ledger
+) -> tuple[Sites, np.ndarray]:
+    """The sites that a block gives, and the plan by which `recode_block` makes their calls."""
+    ledger.records += len(block.records)
     rows = [
         (row, allele, len(record.alleles))
         for row, record in enumerate(block.records)
@@ -91,19 +87,22 @@ def screen(source: Source, block: Records, choice: Choice, filters: Filters) -> 
     plan = np.array(rows, np.int64).reshape(-1, 3)
     if filters.measures:
         among = choice if filters.among == "chosen" else Choice.everybody(len(source.people))
-        tallies = recoding.recode(block.genotypes, block.phased, plan, *among, False)[2]
+        tallies = recoding.recode(block.genotypes, block.phased, plan, *among, filters.unphased == "missing")[2]
         plan = plan[_well_measured(tallies, filters, ledger)]
-    if not len(plan):
-        return None, ledger
+    sites = np.array([_site(block.records[row], allele) for row, allele, _ in plan.tolist()], dtype=object)
+    contig, position, ref, alt, names = sites.reshape(-1, 5).T.copy()
+    return Sites(contig, position, ref, alt, names), plan
+
+
+def recode_block(
+    source: Source, block: Records, plan: np.ndarray, choice: Choice, filters: Filters
+) -> tuple[Calls, np.ndarray, np.ndarray]:
     genotypes, phased, tallies, first_of_ploidy = recoding.recode(
         block.genotypes, block.phased, plan, *choice, filters.unphased == "missing"
     )
     for site in np.flatnonzero(tallies[:, recoding.FAULTY] >= 0)[:1]:
         raise _fault(source, block, plan[site, 0], choice.columns[tallies[site, recoding.FAULTY]])
-    sites = Sites(
-        *map(list, zip(*(_site(block.records[row], allele) for row, allele, _ in plan.tolist()), strict=True))
-    )
-    return Screened(source.path, sites, Packed.of(Calls(genotypes, phased)), tallies, first_of_ploidy), ledger
+    return Calls(genotypes, phased), tallies, first_of_ploidy
 
 
 def _site(record: Record, allele: int) -> tuple[str, int, str, str, str]:
