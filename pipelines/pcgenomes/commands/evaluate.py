@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from pathlib import Path
 from typing import Annotated, Any
@@ -31,6 +32,7 @@ def evaluate(
       pccore genomes evaluate runs/artificial.vcf.gz --train runs/train.vcz --test runs/test.vcz --out runs/report.html
     """
     began = time.perf_counter()
+    os.environ.setdefault("POT_BACKEND_DISABLE_PYTORCH", "1")  # Or POT spends two seconds loading it, for nothing.
     for path in pg.report_paths(out):
         options.require_output(path, force)
     with progress_bar("Measuring") as bar:

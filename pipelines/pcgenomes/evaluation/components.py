@@ -23,7 +23,6 @@ class Components:
 
     fitted: Bits
     scores: np.ndarray  # [fitted row, component]
-    explained: np.ndarray  # The share of the variance, for each component.
     mean_distances: np.ndarray
 
     def project(self, haplotypes: Bits) -> np.ndarray:
@@ -39,14 +38,14 @@ def fit_components(haplotypes: Bits) -> Components:
         gram[rows] = hamming(haplotypes[rows], haplotypes)
     means = gram.mean(axis=1, dtype=np.float64)
     if not means.any():
-        return Components(haplotypes, np.zeros((count, COMPONENTS)), np.zeros(COMPONENTS), means)
+        return Components(haplotypes, np.zeros((count, COMPONENTS)), means)
     gram -= means.astype(np.float32)
     gram -= (means - means.mean()).astype(np.float32)[:, None]
     operator = LinearOperator(gram.shape, lambda vector: gram @ vector.astype(np.float32) / -2, dtype=np.float64)
     values, vectors = eigsh(operator, COMPONENTS, which="LA", v0=np.random.default_rng(0).random(count), tol=1e-5)
     values, vectors = np.where(values > 1e-6 * values[-1], values, 0)[::-1], vectors[:, ::-1]
     scores = vectors * np.sqrt(values) * np.sign((vectors**3).sum(axis=0))
-    return Components(haplotypes, scores, values / (means.sum() / 2), means)
+    return Components(haplotypes, scores, means)
 
 
 def joint_components(artificial: Bits, test: Bits) -> tuple[np.ndarray, np.ndarray]:

@@ -17,14 +17,14 @@ from pcgenomes.evaluation import privacy
 from pcgenomes.evaluation.bits import Bits, blocks
 from pcgenomes.evaluation.populations import Placement, make_atlas
 from pcgenomes.evaluation.realism import Comparison, Yardstick
-from pcgenomes.evaluation.sets import Reader, Set, match_sites, reference_sites, some
+from pcgenomes.evaluation.sets import TILE_ROWS, Reader, Set, match_sites, reference_sites, some
 from pcgenomes.sites import Sites
 
 if TYPE_CHECKING:
     from pcgenomes.model import Model
 
 VERSION = 1
-MOST_SETS = 8
+MOST_SETS = 8  # Each has its own colour.
 LISTED = 5
 
 Source = str | os.PathLike[str] | Cohort
@@ -62,11 +62,11 @@ def evaluate(
     names = [_short(cohorts[0].name), _short(cohorts[1].name), *named]
     readers = [Reader(cohort, name, sites, seed) for cohort, name in zip(cohorts, names, strict=True)]
     log_prob = None if model is None else _scorer(model, sites, cohorts[0].name)
-    steps, done = sum(1 + len(reader.cohort) // 4000 for reader in readers[2:]) + len(readers) + 1, 0
+    steps, done = sum(math.ceil(len(cohort) / TILE_ROWS) for cohort in cohorts[2:]) + len(cohorts) + 1, 0
 
     def tick() -> None:
         nonlocal done
-        progress(done := min(done + 1, steps), steps)
+        progress(done := done + 1, steps)
 
     def ticking(reader: Reader) -> Iterator[tuple[np.ndarray, Bits]]:
         for block in reader:
@@ -89,12 +89,11 @@ def evaluate(
 
     size = min(yardstick.equal_size, len(real.train) // 2, privacy.MOST_DRAWN)
     places = [_placed(placement) for placement in placements] or [{}] * len(readers)
-    entries = [
-        _described(each) | comparison.scores | place | {"privacy": _privacy(each, reader, near, real, size, seed)}
-        for each, reader, comparison, place, near in zip(
-            sets, readers[2:], comparisons[1:], places[2:], nearness, strict=True
-        )
-    ]
+    entries = []
+    for i, (each, near) in enumerate(zip(sets, nearness, strict=True)):
+        leaks = privacy.judge(near, real) | privacy.neighbour_scores(each.sample, real, size, seed)
+        leaks["closest"] = _closest(near, cohorts[2 + i], cohorts[0])
+        entries.append(_described(each) | comparisons[1 + i].scores | places[2 + i] | {"privacy": leaks})
     attack = likelihoods and _model_attack(*likelihoods)
     values = {
         "format": "pcgenomes-report",
@@ -127,16 +126,17 @@ def _named(artificial: Source | Sequence[Source] | Mapping[str, Source]) -> dict
     else:
         sources = [artificial] if isinstance(artificial, str | os.PathLike | Cohort) else list(artificial)
         full = [source.name if isinstance(source, Cohort) else os.fspath(source) for source in sources]
-        choices = [_short(name) for name in full], full, [f"{_short(name)} ({i})" for i, name in enumerate(full, 1)]
+        short = [_short(name) for name in full]
+        choices = short, [_short(name, 2) for name in full], [f"{name} ({i})" for i, name in enumerate(short, 1)]
         named = dict(zip(next(names for names in choices if len(set(names)) == len(names)), sources, strict=True))
     if not 1 <= len(named) <= MOST_SETS:
         raise pc.InputError(f"A report compares 1 to {MOST_SETS} sets of AGs, not {len(named)}. Give that many.")
     return named
 
 
-def _short(name: str) -> str:
+def _short(name: str, parts: int = 1) -> str:
     """A report is passed on, so it leaves out folders. Bytes that are not text are replaced."""
-    return (Path(name).name or name).encode(errors="replace").decode()
+    return "/".join(Path(name).parts[-parts:]).encode(errors="replace").decode()
 
 
 def _baseline(train: Reader, test: Reader) -> privacy.Baseline:
@@ -183,16 +183,16 @@ def _placed(placement: Placement) -> dict[str, Any]:
     return {"labelled": placement.labelled, "populations": placement.scores}
 
 
-def _privacy(
-    ours: Set, reader: Reader, near: privacy.Nearness, real: privacy.Baseline, size: int, seed: int
-) -> dict[str, Any]:
-    closest = np.argsort(near.to_train, kind="stable")[:LISTED]
-    cohort = reader.cohort
-    listed = [
-        {"sample": cohort.samples[cohort.owner[row]], "haplotype": int(cohort.slot[row]) + 1, "distance": int(distance)}
-        for row, distance in zip(near.rows[closest], near.to_train[closest], strict=True)
-    ]
-    return privacy.judge(near, real) | privacy.neighbour_scores(ours.sample, real, size, seed) | {"closest": listed}
+def _closest(near: privacy.Nearness, cohort: Cohort, train: Cohort) -> list[dict[str, Any]]:
+    """The AGs nearest to a training haplotype. One that has a training sample's name goes by its number alone."""
+    private, listed = set(train.samples), []
+    for place in np.argsort(near.to_train, kind="stable")[:LISTED]:
+        owner, slot = int(cohort.owner[near.rows[place]]), int(cohort.slot[near.rows[place]])
+        name = None if cohort.samples[owner] in private else cohort.samples[owner]
+        listed.append(
+            {"sample": name, "number": owner + 1, "haplotype": slot + 1, "distance": int(near.to_train[place])}
+        )
+    return listed
 
 
 def _real_privacy(real: privacy.Baseline, size: int, seed: int) -> dict[str, Any]:

@@ -43,7 +43,8 @@ def _components(gallery: Gallery, name: str, ours: Comparison, colour: str) -> N
 def _frequencies(gallery: Gallery, name: str, ours: Profile, real: Profile, colour: str) -> None:
     for place, top in (("frequencies", 1), ("low_frequencies", LOW_FREQUENCY)):
         with gallery.panel(place, name, "ALT frequency, held-out", "ALT frequency") as axes:
-            dots(axes, real.frequencies, ours.frequencies, colour)
+            shown = real.frequencies <= top
+            dots(axes, real.frequencies[shown], ours.frequencies[shown], colour)
             diagonal(axes, 0, top)
 
 
@@ -83,13 +84,12 @@ def _distances(gallery: Gallery, evaluation: Evaluation) -> None:
 
 
 def _spectrum(gallery: Gallery, evaluation: Evaluation) -> None:
-    real = evaluation.yardstick.profile.spectrum
-    starts = np.append(0, 2 ** np.arange(int(np.log2(len(real) - 1)) + 1))
+    real, starts = evaluation.yardstick.profile.spectrum, evaluation.yardstick.minor_counts
     with gallery.panel("spectrum", "Folded spectrum", "minor allele count, from", "sites", wide=True) as axes:
-        axes.bar(np.arange(len(starts)), np.add.reduceat(real, starts), color=HELD_OUT, alpha=0.55)
+        axes.bar(np.arange(len(starts)), real, color=HELD_OUT, alpha=0.55)
         for ours, colour in zip(evaluation.comparisons, COLOURS, strict=False):
-            axes.plot(np.add.reduceat(ours.profile.spectrum, starts), "o-", color=colour, markersize=3)
-        axes.set_xticks(np.arange(len(starts)), starts, fontsize=7)
+            axes.plot(ours.profile.spectrum, "o-", color=colour, markersize=3)
+        axes.set_xticks(np.arange(len(starts)), starts)
 
 
 def _decay(gallery: Gallery, evaluation: Evaluation) -> None:

@@ -22,7 +22,7 @@ STYLE = {
     "axes.formatter.useoffset": False,
     "lines.linewidth": 1.4,
 }
-NARROW, WIDE, HEIGHT = 2.7, 4.1, 2.5  # Inches.
+NARROW, WIDE, HEIGHT = 2.7, 5.0, 2.5  # Inches.
 LEFT, BOTTOM, PAD = 0.62, 0.45, 0.13
 
 
@@ -57,7 +57,8 @@ class Gallery:
 
 def dots(axes: Axes, x: np.ndarray, y: np.ndarray, colour: str, most: int = 20_000, alpha: float = 0.45) -> None:
     step = -(-len(x) // most) or 1
-    axes.plot(x[::step], y[::step], "o", color=colour, markersize=2, markeredgewidth=0, alpha=alpha)
+    size = 3.2 if len(x) // step <= 300 else 2
+    axes.plot(x[::step], y[::step], "o", color=colour, markersize=size, markeredgewidth=0, alpha=alpha)
 
 
 def diagonal(axes: Axes, low: float, high: float) -> None:

@@ -15,9 +15,11 @@ from pcgenomes.evaluation.bits import Bits
 from pcgenomes.evaluation.distances import nearest, nearest_other
 from pcgenomes.evaluation.sets import some
 
-CHANCE = 0.001  # How often each one-sided test may fail by luck.
+CHANCE = 0.001  # How often each statistical test may fail by luck.
 ERRORS = float(stats.norm.isf(CHANCE))  # The same, in standard errors.
 MOST_AUC = 0.55
+LEAST_DISTANCE = 0.95  # Of held-out people's. AGs that are a little too typical are nearer to everybody alike.
+MANY = 2000
 DRAWS = 5
 MOST_DRAWN = 2000
 
@@ -33,7 +35,16 @@ class Baseline:
 
     @property
     def closest(self) -> int:
-        return int(min(self.members.min(), self.held_out.min()))
+        return int(self.distances.min())
+
+    @property
+    def distances(self) -> np.ndarray:
+        return np.concatenate([self.members, self.held_out])
+
+    @property
+    def never_repeat(self) -> bool:
+        """Whether a copy cannot be luck. In a small cohort or a short region, strangers may share a haplotype."""
+        return self.closest > 1 and (len(self.distances) >= MANY or 2 * self.closest > np.median(self.distances))
 
 
 @dataclass(frozen=True)
@@ -88,8 +99,9 @@ def closeness(to_train: np.ndarray) -> dict[str, Any]:
 def judge(near: Nearness, real: Baseline) -> dict[str, Any]:
     """The verdict on a set of AGs, which must pass all four checks, and the figures behind it."""
     near_copies = near.to_train <= real.closest // 4
-    allowed = _allowed(len(near_copies), real.held_out == 0) if real.closest == 0 else 0
-    least_mean = real.held_out.mean() - ERRORS * np.hypot(_error(real.held_out), _error(near.to_train))
+    allowed = 0 if real.never_repeat else _allowed(len(near_copies), real.distances == 0)
+    luck = ERRORS * np.hypot(_error(real.held_out), _error(near.to_train))
+    least_mean = max(LEAST_DISTANCE * real.held_out.mean() - luck, 0)
     exposed, by_chance = 2 * near.members < real.members, 2 * near.held_out < real.held_out
     attack = membership(-near.members, -near.held_out)
     checks = {

@@ -29,7 +29,7 @@ class Profile:
     """What the figures show of a set."""
 
     frequencies: np.ndarray
-    spectrum: np.ndarray  # Sites by minor allele count, in a draw of the same size from every set.
+    spectrum: np.ndarray  # Sites by minor allele count, in doubling bins, in a draw of one size from every set.
     varies: np.ndarray  # For each site, in that draw.
     diversity: dict[str, float]
     decay: np.ndarray
@@ -54,6 +54,7 @@ class Yardstick:
         self.train, self.test, self._seed = train, test, seed
         sets, rng = [train, test, *artificial], np.random.default_rng(seed)
         self.equal_size = min(len(each.sample) for each in sets)
+        self.minor_counts = np.append(0, 2 ** np.arange((self.equal_size // 2).bit_length()))
         self.pairs = choose_pairs(varying(each.sample.transposed() for each in sets), rng)
         self._decay, self.distances = bin_by_distance(self.pairs, sites)
         weights = self.pairs.weights
@@ -97,7 +98,7 @@ class Yardstick:
         first, second = np.meshgrid(self.matrix_sites, self.matrix_sites)
         profile = Profile(
             frequencies=allel.AlleleCountsArray(ours.counts).to_frequencies()[:, 1],
-            spectrum=allel.sfs_folded(counts, self.equal_size),
+            spectrum=np.add.reduceat(allel.sfs_folded(counts, self.equal_size), self.minor_counts),
             varies=counts.is_segregating(),
             diversity={
                 "varying_sites": int(counts.count_segregating()),

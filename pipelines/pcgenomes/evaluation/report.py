@@ -52,6 +52,8 @@ def render(evaluation: Evaluation) -> str:
         chance=privacy.CHANCE,
         errors=privacy.ERRORS,
         most_auc=privacy.MOST_AUC,
+        least_distance=privacy.LEAST_DISTANCE,
+        many=privacy.MANY,
         draws=privacy.DRAWS,
         low_frequency=realism.LOW_FREQUENCY,
         matrix_sites=len(evaluation.yardstick.matrix_sites),
