@@ -59,6 +59,8 @@ from .learning.optimizers import MiniBatchEM as MiniBatchEM
 from .learning.optimizers import StepwiseEM as StepwiseEM
 from .learning.pruning import prune as prune
 from .learning.recipes import Recipe as Recipe
+from .learning.strudel.ensembles import strudel_ensemble as strudel_ensemble
+from .learning.strudel.learner import strudel as strudel
 from .learning.training import fit as fit
 from .learning.training import shrink as shrink
 from .storage.atomic import atomic_path as atomic_path
@@ -88,3 +90,4 @@ from .structures.information import mutual_information as mutual_information
 from .structures.observed import chow_liu as chow_liu
 from .structures.observed import independent as independent
 from .structures.observed import markov as markov
+from .structures.vtrees import Vtree as Vtree

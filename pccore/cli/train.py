@@ -16,7 +16,7 @@ from pccore.cli.progress import Bar, progress_bar
 from pccore.cli.reading import read_data
 from pccore.cli.score import scored
 
-MODELS = "hclt (the default), hmm, rat-spn, mixture, independent, markov or clt."
+MODELS = "hclt (the default), hmm, rat-spn, mixture, independent, markov, clt or strudel."
 
 
 def train(

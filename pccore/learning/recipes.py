@@ -14,6 +14,7 @@ from pccore.inference.evidence import missing
 from pccore.learning.importance import named_importance
 from pccore.learning.optimizers import EM, Anemone, MiniBatchEM, StepwiseEM
 from pccore.learning.pruning import require_fraction
+from pccore.learning.strudel.learner import strudel
 from pccore.storage.dataset import Dataset
 from pccore.structures.hidden import hclt, hmm, naive_bayes, rat_spn
 from pccore.structures.observed import chow_liu, independent, markov
@@ -26,6 +27,7 @@ MODELS: dict[str, Callable[..., Circuit]] = {
     "independent": independent,
     "markov": markov,
     "clt": chow_liu,
+    "strudel": strudel,
 }
 OPTIMIZERS: dict[str, Callable[..., EM]] = {
     "stepwise": StepwiseEM,
