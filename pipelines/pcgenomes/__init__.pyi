@@ -20,3 +20,7 @@ from .evaluation.report import write_report as write_report
 from .preparing.screening import Filters as Filters
 from .preparing.selection import Selection as Selection
 from .preparing.stores import prepare as prepare
+from .imputation.imputing import Imputation as Imputation
+from .imputation.imputing import impute as impute
+from .simulation.simulating import Simulation as Simulation
+from .simulation.simulating import simulate as simulate

@@ -65,17 +65,26 @@ class Cohort:
 
     @property
     def unphased(self) -> int:
-        """The number of heterozygous calls without phase."""
+        """The number of heterozygous calls that have no phase, or one that holds only within a phase set."""
         return int(self.counts.get("unphased", 0))
+
+    @property
+    def phasing(self) -> str:
+        """The unphased calls, in words."""
+        local = self.counts["in_phase_sets"]
+        return (
+            f"{self.unphased - local:,} unphased heterozygotes"
+            + f" and {local:,} that are phased only within a phase set (PS)" * bool(local)
+            + f" among {self.counts['heterozygous']:,}, first {self.counts['first_unphased']}"
+        )
 
     @property
     def obstacle(self) -> str | None:
         """Why the calls cannot be read as haplotypes, and what to do about it."""
         if self.unphased > MOST_UNPHASED * self.counts.get("heterozygous", 0):
             return (
-                f"{self.name} has {self.unphased:,} unphased heterozygotes among {self.counts['heterozygous']:,}, first "
-                f"{self.counts['first_unphased']} (a call is unphased if it has a / or a phase set, PS). Phase it with "
-                "Beagle or SHAPEIT, or make those calls missing with `pccore genomes prepare --unphased missing`."
+                f"{self.name} is not phased enough: it has {self.phasing}. Phase it with Beagle or SHAPEIT, "
+                "or make those calls missing with `pccore genomes prepare --unphased missing`."
             )
         if change := self.counts.get("ploidy_change"):
             return (
@@ -95,7 +104,7 @@ class Cohort:
         owner = self.owner[chosen]
         people = slice(int(owner.min()), int(owner.max()) + 1)
         columns = 2 * (owner - people.start) + (self.slot[chosen] & self.people.present[owner, 0])
-        for places, (genotypes, phased) in self._gather(wanted, people):
+        for places, (genotypes, phased, _) in self._gather(wanted, people):
             if self.unphased:
                 genotypes = np.where(lacks_phase(genotypes, phased)[..., None], np.int8(MISSING), genotypes)
             flat = genotypes.reshape(len(places), -1)
@@ -109,9 +118,12 @@ class Cohort:
         if len(self.pieces) == 1:
             return self.pieces[0].read(ALL, ALL)
         shape = len(self.sites), len(self.people)
-        calls = Calls(np.empty((*shape, 2), np.int8), np.empty(shape, bool))
+        sets = np.full(shape, MISSING, np.int32) if self.counts.get("in_phase_sets") else None
+        calls = Calls(np.empty((*shape, 2), np.int8), np.empty(shape, bool), sets)
         for piece, (start, stop) in zip(self.pieces, pairwise(self._bounds), strict=True):
-            calls.genotypes[start:stop], calls.phased[start:stop] = piece.read(ALL, ALL)
+            calls.genotypes[start:stop], calls.phased[start:stop], sets = piece.read(ALL, ALL)
+            if calls.phase_sets is not None and sets is not None:
+                calls.phase_sets[start:stop] = sets
         return calls
 
     def stretches(self, sites: int) -> Iterator[tuple[int, Cohort]]:
@@ -140,7 +152,7 @@ class Cohort:
             places = order[cuts[piece] : cuts[piece + 1]]
             inner = sites[places] - self._bounds[piece]
             calls = self.pieces[piece].read(slice(int(inner[0]), int(inner[-1]) + 1), people)
-            yield places, Calls(*(array[_as_slice(inner - inner[0])] for array in calls))
+            yield places, calls.at(_as_slice(inner - inner[0]), ALL)
 
 
 def lacks_phase(genotypes: np.ndarray, phased: np.ndarray) -> np.ndarray:

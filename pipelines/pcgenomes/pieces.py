@@ -11,7 +11,12 @@ import numpy as np
 
 class Calls(NamedTuple):
     genotypes: np.ndarray  # int8 [site, person, 2]: 0, 1, MISSING, or ABSENT for the second of a haploid call.
-    phased: np.ndarray  # bool [site, person]
+    phased: np.ndarray  # bool [site, person]: the order of the alleles holds along the whole contig.
+    phase_sets: np.ndarray | None = None  # int32 [site, person]: the set that it holds in instead, or -1.
+
+    def at(self, sites: slice | np.ndarray, people: slice) -> Calls:
+        sets = None if self.phase_sets is None else self.phase_sets[sites, people]
+        return Calls(self.genotypes[sites, people], self.phased[sites, people], sets)
 
 
 class Piece(Protocol):
@@ -46,7 +51,7 @@ class Packed:
     def of(cls, calls: Calls) -> Packed:
         from numcodecs import Blosc
 
-        raw = np.concatenate([array.reshape(-1).view(np.uint8) for array in calls])
+        raw = np.concatenate([array.reshape(-1).view(np.uint8) for array in calls if array is not None])
         sites, people = calls.phased.shape
         return cls(Blosc("lz4", 5, Blosc.BITSHUFFLE).encode(raw), (sites, people), np.arange(sites))
 
@@ -61,11 +66,14 @@ class Packed:
     def read(self, sites: slice, people: slice) -> Calls:
         from numcodecs import Blosc
 
-        raw, rows = np.frombuffer(Blosc().decode(self._bytes()), np.int8), self.kept[sites]
-        genotypes, phased = np.split(raw, [len(raw) // 3 * 2])
-        return Calls(
-            genotypes.reshape(*self.shape, 2)[rows, people], phased.view(bool).reshape(self.shape)[rows, people]
+        raw, size = np.frombuffer(Blosc().decode(self._bytes()), np.int8), self.shape[0] * self.shape[1]
+        genotypes, phased, sets = np.split(raw, [2 * size, 3 * size])
+        calls = Calls(
+            genotypes.reshape(*self.shape, 2),
+            phased.view(bool).reshape(self.shape),
+            sets.view(np.int32).reshape(self.shape) if len(sets) else None,
         )
+        return calls.at(self.kept[sites], people)
 
     def _bytes(self) -> bytes:
         if isinstance(self.data, bytes):

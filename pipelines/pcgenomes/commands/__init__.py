@@ -2,7 +2,9 @@
 
 from pccore.cli import command, command_group
 from pcgenomes.commands.evaluate import evaluate
+from pcgenomes.commands.impute import impute
 from pcgenomes.commands.prepare import prepare
+from pcgenomes.commands.simulate import simulate
 
 HELP = """Artificial genomes and imputation, from phased cohorts.
 
@@ -15,4 +17,6 @@ Example:
 
 app = command_group(HELP)
 command(app)(prepare)
+command(app)(simulate)
 command(app)(evaluate)
+command(app)(impute)

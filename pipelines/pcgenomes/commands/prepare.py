@@ -120,7 +120,9 @@ def _sizes(cohort: pg.Cohort) -> dict[str, Any]:
         "haplotypes": len(cohort),
         "populations": dict(Counter(labels)),
         "missing_alleles": cohort.counts["missing"],
-        "unphased_heterozygotes": cohort.unphased + cohort.counts["unphased_made_missing"],
+        "unphased_heterozygotes": cohort.unphased - cohort.counts["in_phase_sets"],
+        "heterozygotes_in_phase_sets": cohort.counts["in_phase_sets"],
+        "heterozygotes_made_missing": cohort.counts["made_missing"],
     }
 
 
@@ -128,8 +130,6 @@ def _advise(cohort: pg.Cohort) -> None:
     if cohort.obstacle:
         note(f"The calls are stored, but cannot be modelled as they are. {cohort.obstacle}")
     elif cohort.unphased:
-        note(
-            f"{cohort.name} has {cohort.unphased:,} unphased heterozygotes. Models read both their alleles as missing."
-        )
+        note(f"{cohort.name} has {cohort.phasing}. Models read both alleles of those calls as missing.")
     if not cohort.sites.known:
         note("No legend was found, so the sites have made-up positions and alleles. Name one with --legend.")

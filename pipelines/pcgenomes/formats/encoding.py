@@ -38,7 +38,7 @@ class Variants:
 
 
 def vcf_lines(block: Variants) -> Iterator[bytes]:
-    sites, genotypes, phased = block.sites, *map(np.ascontiguousarray, block.calls)
+    sites, genotypes, phased = block.sites, *map(np.ascontiguousarray, block.calls[:2])
     dosages = np.empty((len(sites), 0), np.float32) if block.dosages is None else block.dosages
     keys, text = "GT" if block.dosages is None else "GT:DS", np.empty(10 * phased.shape[1], np.uint8)
     rows = zip(sites.contig, sites.position.tolist(), sites.id, sites.ref, sites.alt, strict=True)
@@ -75,7 +75,7 @@ def _format_calls(genotypes: np.ndarray, phased: np.ndarray, dosages: np.ndarray
 
 def bcf_records(block: Variants, contigs: Mapping[str, int]) -> Iterator[bytes]:
     """As in section 6.3 of the VCF 4.3 specification."""
-    sites, (genotypes, phased) = block.sites, block.calls
+    sites, (genotypes, phased, _) = block.sites, block.calls
     rows = zip(sites.contig, sites.position.tolist(), sites.id, sites.ref, sites.alt, strict=True)
     for site, (contig, position, name, ref, alt) in enumerate(rows):
         calls = [_key(KEYS.index("GT")) + _typed(INT8, 2) + _bcf_calls(genotypes[site], phased[site]).tobytes()]

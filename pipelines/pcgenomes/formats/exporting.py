@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import chain
+from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ import pccore as pc
 from pcgenomes.cohort import Cohort, open_cohort
 from pcgenomes.formats import bgzf, outputs
 from pcgenomes.formats.encoding import Variants
-from pcgenomes.formats.store import SITE_CHUNK, write_store
+from pcgenomes.formats.store import site_chunk, write_store
 from pcgenomes.formats.vcf_writer import Encoder, header, require_plain, write_stretches
 from pcgenomes.parallel import Mapper, Progress, mapping
 
@@ -47,7 +48,8 @@ def export(
             _write_hapt(cohort, path, kind, mapper, overwrite)
         else:
             encoder = Encoder.of(path, cohort.sites)
-            step = -(-SITE_CHUNK // -(-SITE_CHUNK * len(cohort.people) // STRETCH_CALLS))
+            chunk = site_chunk(len(cohort.people))
+            step = ceil(chunk / ceil(chunk * len(cohort.people) / STRETCH_CALLS))  # An equal share of a chunk.
             records = mapper(partial(_encode, encoder), (stretch for _, stretch in cohort.stretches(step)))
             start = header(encoder, cohort.sites, cohort.samples, attributes)
             write_stretches(path, cohort.sites, chain([start], records), overwrite)

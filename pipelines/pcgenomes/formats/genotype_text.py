@@ -3,15 +3,15 @@
 import numba
 import numpy as np
 
-from pcgenomes.formats.records import ABSENT, MISSING, POLYPLOID
+from pcgenomes.formats.records import ABSENT, LAST_POSITION, MISSING, POLYPLOID
 
 TAB, COLON, BAR, SLASH, DOT, ZERO = b"\t:|/.0"
 LARGEST_ALLELE = 2**15 - 1
 
 
 @numba.njit(cache=True, nogil=True)
-def parse_calls(text: np.ndarray, phase_set: int, genotypes: np.ndarray, phased: np.ndarray) -> int:
-    """Fill one record's calls from `text`, which ends with a tab. `phase_set` is the place of PS in FORMAT, or -1.
+def parse_calls(text: np.ndarray, genotypes: np.ndarray, phased: np.ndarray) -> int:
+    """Fill one record's calls from `text`, which ends with a tab.
 
     Returns -1, or the first sample whose call is absent or malformed, or the number of samples if text is left over.
     """
@@ -44,13 +44,21 @@ def parse_calls(text: np.ndarray, phase_set: int, genotypes: np.ndarray, phased:
             marked, ploidy = text[at] == BAR or text[at] == SLASH, ploidy + 1
         if text[at] != TAB and text[at] != COLON:
             return sample
-        key = 0
         while text[at] != TAB:
-            if text[at] == COLON:
-                key += 1
-                # Phase within a set says nothing about the haplotypes from one set to the next.
-                if key == phase_set and ploidy > 1 and text[at + 1] != DOT:
-                    phased[sample] = False
             at += 1
         at += 1
     return -1 if at == end else len(phased)
+
+
+@numba.njit(cache=True, nogil=True)
+def parse_phase_sets(text: np.ndarray, place: int, sets: np.ndarray) -> None:
+    """Fill in the PS values, which are at `place` in FORMAT, of calls that `parse_calls` accepted."""
+    sample = key = 0
+    for byte in text:
+        if byte == TAB:
+            sample, key = sample + 1, 0
+        elif byte == COLON:
+            key += 1
+        elif key == place and byte != DOT:
+            digit = np.int64(byte) - ZERO if ZERO <= byte <= ZERO + 9 else 0
+            sets[sample] = min(10 * max(np.int64(sets[sample]), 0) + digit, LAST_POSITION)

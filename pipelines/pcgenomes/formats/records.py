@@ -66,6 +66,7 @@ class Records:
     records: list[Record]
     genotypes: np.ndarray  # int16 [record, sample, 2]: indices into the alleles, or one of the marks above.
     phased: np.ndarray  # bool [record, sample]
+    phase_sets: np.ndarray | None = None  # int32 [record, sample]: FORMAT's PS, or -1.
 
 
 class Source(ABC):

@@ -18,16 +18,21 @@ from numpy.typing import ArrayLike
 
 from pccore import InputError
 from pcgenomes.cohort import Cohort, as_genotypes, checked_haplotypes
-from pcgenomes.formats.records import MANIFEST, reading
+from pcgenomes.formats.records import MANIFEST, MISSING, reading
 from pcgenomes.parallel import Mapper
 from pcgenomes.people import People, people_from
 from pcgenomes.pieces import Calls, Stretch
 from pcgenomes.sites import Sites
 
 FORMAT, VERSION, VCF_ZARR_VERSION = "pcgenomes-cohort", 1, "0.4"
-SITE_CHUNK = SAMPLE_CHUNK = 1000
+SAMPLE_CHUNK = 1000
 WRITE_CHUNKS = 8
-CALL_ARRAYS = {"call_genotype": np.int8, "call_genotype_mask": bool, "call_genotype_phased": bool}
+CALL_ARRAYS = {  # With their types and ranks.
+    "call_genotype": (np.int8, 3),
+    "call_genotype_mask": (bool, 3),
+    "call_genotype_phased": (bool, 2),
+    "call_PS": (np.int32, 2),
+}
 MISSING_QUALITY = np.array(0x7F800001, np.uint32).view(np.float32)
 # Other readers take a fill value for a mask, so there is none; then every chunk must be written.
 EVERY_CHUNK: Any = {"write_empty_chunks": True}
@@ -55,7 +60,13 @@ class Store:
 
     def read(self, sites: slice, people: slice) -> Calls:
         with reading_zarr(self.path):
-            return Calls(*(self._arrays[name][sites, people] for name in ("call_genotype", "call_genotype_phased")))
+            genotypes, phased = (
+                self._arrays[name][sites, people] for name in ("call_genotype", "call_genotype_phased")
+            )
+            if "call_PS" not in self._arrays:
+                return Calls(genotypes, phased)
+            sets = self._arrays["call_PS"][sites, people]
+            return Calls(genotypes, phased & (sets < 0), sets)
 
     def write(self, first_sample: int, haplotypes: ArrayLike, first_site: int = 0) -> None:
         """Write phased [haplotype, site] alleles, with a person's haplotypes in neighbouring rows."""
@@ -69,23 +80,25 @@ class Store:
         self.write_calls(Calls(genotypes, np.ones(genotypes.shape[:2], bool)), first_site, first_sample)
 
     def write_calls(self, calls: Calls, first_site: int, first_sample: int = 0) -> None:
-        genotypes, mask, phased = self._arrays.values()
-        sites, people = calls.phased.shape
+        (sites, people), stored = calls.phased.shape, self._arrays["call_genotype_phased"]
         for start, count, chunk, size in zip(
-            (first_site, first_sample), (sites, people), phased.chunks, phased.shape, strict=True
+            (first_site, first_sample), (sites, people), stored.chunks, stored.shape, strict=True
         ):
             if start % chunk or not 0 <= start + count <= size or ((start + count) % chunk and start + count < size):
                 raise InputError(f"{start} to {start + count} of {size} is not whole chunks of {chunk} in {self.path}.")
         for start in range(0, people, WRITE_CHUNKS * self.sample_chunk):
-            stop = min(start + WRITE_CHUNKS * self.sample_chunk, people)
-            place = slice(first_site, first_site + sites), slice(first_sample + start, first_sample + stop)
-            phased[place] = calls.phased[:, start:stop]
-            mask[place] = calls.genotypes[:, start:stop] < 0
-            genotypes[place] = calls.genotypes[:, start:stop]
+            genotypes, phased, sets = calls.at(slice(None), slice(start, start + WRITE_CHUNKS * self.sample_chunk))
+            values = {"call_genotype_phased": phased, "call_genotype_mask": genotypes < 0, "call_genotype": genotypes}
+            if "call_PS" in self._arrays:
+                sets = np.full(phased.shape, MISSING) if sets is None else sets
+                values |= {"call_PS": sets, "call_genotype_phased": phased | (sets >= 0)}
+            first = first_sample + start
+            for name, array in values.items():
+                self._arrays[name][first_site : first_site + sites, first : first + phased.shape[1]] = array
 
     @cached_property
     def _arrays(self) -> dict[str, Any]:
-        return {name: self._open(name) for name in CALL_ARRAYS}
+        return {name: self._open(name) for name in CALL_ARRAYS if name != "call_PS" or (self.path / name).is_dir()}
 
     @cached_property
     def _ploidy(self) -> np.ndarray:
@@ -93,6 +106,11 @@ class Store:
 
     def _open(self, name: str) -> Any:
         return open_array(self.path, name).with_config(EVERY_CHUNK)
+
+
+def site_chunk(people: int) -> int:
+    """Few people get long chunks, since each file costs more to make than its few calls do."""
+    return 1000 * min(max(8000 // people, 1), 10)
 
 
 def reading_zarr(path: Path) -> AbstractContextManager[None]:
@@ -117,6 +135,7 @@ def create_store(
     ploidy: ArrayLike = 2,
     populations: ArrayLike | None = None,
     attributes: Mapping[str, Any] | None = None,
+    phase_sets: bool = False,
 ) -> Store:
     """Make a store without calls. It does not open as a cohort until every chunk has been written."""
     people = samples if isinstance(samples, People) else people_from(samples, ploidy, populations)
@@ -126,21 +145,21 @@ def create_store(
     stamp = {"vcf_zarr_version": VCF_ZARR_VERSION, "source": "pccore", "pccore": dict(attributes or {})}
     folder = zarr.storage.LocalStore(path)
     group = zarr.create_group(folder, zarr_format=2, attributes=stamp)
+    create = partial(_create, group, {"variants": site_chunk(len(people)), "samples": SAMPLE_CHUNK})
     for name, (dimensions, values) in _descriptions(sites, people).items():
-        _create(group, name, dimensions.split(), values.shape, str if values.dtype == object else values.dtype)[:] = (
-            values
-        )
-    for name, kind in CALL_ARRAYS.items():
-        rank = 2 if name == "call_genotype_phased" else 3
-        _create(group, name, ["variants", "samples", "ploidy"][:rank], (len(sites), len(people), 2)[:rank], kind)
+        create(name, dimensions.split(), values.shape, str if values.dtype == object else values.dtype)[:] = values
+    for name, (kind, rank) in CALL_ARRAYS.items():
+        if phase_sets or name != "call_PS":
+            create(name, ["variants", "samples", "ploidy"][:rank], (len(sites), len(people), 2)[:rank], kind)
     zarr.consolidate_metadata(folder, zarr_format=2)
     (Path(path) / MANIFEST).write_text(json.dumps({"format": FORMAT, "version": VERSION}), "utf-8")
     return Store(path)
 
 
 def write_store(cohort: Cohort, path: Path, mapper: Mapper, attributes: Mapping[str, Any] | None = None) -> None:
-    store = create_store(path, cohort.sites, cohort.people, attributes={**(attributes or {}), "counts": cohort.counts})
-    deque(mapper(partial(_write_stretch, store), cohort.stretches(SITE_CHUNK)), maxlen=0)
+    attributes, local = {**(attributes or {}), "counts": cohort.counts}, bool(cohort.counts.get("in_phase_sets"))
+    store = create_store(path, cohort.sites, cohort.people, attributes=attributes, phase_sets=local)
+    deque(mapper(partial(_write_stretch, store), cohort.stretches(store.site_chunk)), maxlen=0)
 
 
 def _write_stretch(store: Store, block: tuple[int, Cohort]) -> None:
@@ -177,7 +196,7 @@ def require_whole(path: Path) -> None:
             found = sum(chunk.name.replace(".", "").isdigit() for chunk in folder.glob("[0-9]*"))
             if found != wanted:
                 raise InputError(
-                    f"{path} is incomplete: {folder.name} has {found:,} of its {wanted:,} chunks. Make or copy it again."
+                    f"{path} is incomplete: {folder.name} has {found:,} of {wanted:,} chunks. Make or copy it again."
                 )
 
 
@@ -210,6 +229,7 @@ def _descriptions(sites: Sites, people: People) -> dict[str, tuple[str, np.ndarr
     index = {name: number for number, name in enumerate(sites.contigs)}
     contig = np.fromiter(map(index.__getitem__, sites.contig), np.int32)
     position, length = sites.position.astype(np.int32), np.fromiter(map(len, sites.ref), np.int32)
+    chunk = np.arange(len(sites)) // site_chunk(len(people))
     arrays = {
         "contig_id": ("contigs", np.array(list(index), dtype=object)),
         "filter_id": ("filters", np.array(["PASS"], dtype=object)),
@@ -224,7 +244,7 @@ def _descriptions(sites: Sites, people: People) -> dict[str, tuple[str, np.ndarr
         "variant_allele": ("variants alleles", np.stack([sites.ref, sites.alt], axis=1)),
         "variant_quality": ("variants", np.full(len(sites), MISSING_QUALITY)),
         "variant_filter": ("variants filters", np.zeros((len(sites), 1), bool)),
-        "region_index": ("region_index_values region_index_fields", _region_index(contig, position, length)),
+        "region_index": ("region_index_values region_index_fields", _region_index(chunk, contig, position, length)),
     }
     if any(lengths := [sites.contig_lengths.get(name) for name in index]):
         arrays["contig_length"] = "contigs", np.array([length or -1 for length in lengths])
@@ -233,9 +253,8 @@ def _descriptions(sites: Sites, people: People) -> dict[str, tuple[str, np.ndarr
     return arrays
 
 
-def _region_index(contig: np.ndarray, position: np.ndarray, length: np.ndarray) -> np.ndarray:
+def _region_index(chunk: np.ndarray, contig: np.ndarray, position: np.ndarray, length: np.ndarray) -> np.ndarray:
     """A row for each contig of each chunk: chunk, contig, first and last position, furthest end, and records."""
-    chunk = np.arange(len(contig)) // SITE_CHUNK
     starts = np.flatnonzero(np.diff(chunk, prepend=-1) | np.diff(contig, prepend=-1))
     stops = np.append(starts[1:], len(contig))
     ends = np.maximum.reduceat(position + length - 1, starts)
@@ -243,8 +262,9 @@ def _region_index(contig: np.ndarray, position: np.ndarray, length: np.ndarray) 
     return np.stack(columns, axis=1).astype(np.int32)
 
 
-def _create(group: zarr.Group, name: str, dimensions: list[str], shape: tuple[int, ...], kind: Any) -> Any:
-    limits = {"variants": SITE_CHUNK, "samples": SAMPLE_CHUNK}
+def _create(
+    group: zarr.Group, limits: dict[str, int], name: str, dimensions: list[str], shape: tuple[int, ...], kind: Any
+) -> Any:
     return group.create_array(
         name,
         shape=shape,

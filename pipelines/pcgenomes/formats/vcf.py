@@ -15,8 +15,8 @@ import numpy as np
 
 from pccore import InputError
 from pcgenomes.formats import bgzf
-from pcgenomes.formats.genotype_text import parse_calls
-from pcgenomes.formats.records import LAST_POSITION, Record, Records, Region, Source, reading, within
+from pcgenomes.formats.genotype_text import parse_calls, parse_phase_sets
+from pcgenomes.formats.records import LAST_POSITION, MISSING, Record, Records, Region, Source, reading, within
 from pcgenomes.people import people_from
 from pcgenomes.sites import plain_contig
 
@@ -47,13 +47,18 @@ class Vcf(Source):
             genotypes = np.empty((self.block, len(self.people), 2), np.int16)
             phased = np.empty(genotypes.shape[:2], bool)
             records: list[Record] = []
+            sets = None
             for record, fields in islice(pending, self.block):
                 if record.typed:
-                    self._parse(record, fields, genotypes[len(records)], phased[len(records)])
+                    text = self._parse(record, fields[9], genotypes[len(records)], phased[len(records)])
+                    if b"PS" in (keys := fields[8].split(b":")):
+                        sets = np.full(phased.shape, MISSING, np.int32) if sets is None else sets
+                        parse_phase_sets(text, keys.index(b"PS"), sets[len(records)])
                 records.append(record)
             if not records:
                 return
-            yield Records(records, genotypes[: len(records)], phased[: len(records)])
+            used = slice(len(records))
+            yield Records(records, genotypes[used], phased[used], None if sets is None else sets[used])
 
     def _header(self) -> Iterable[bytes]:
         return bgzf.lines(self.path, bgzf.Span())
@@ -149,16 +154,14 @@ class Vcf(Source):
         alleles = [ref] if alt == "." else [ref, *alt.split(",")]
         return Record(contig, int(position), name or ".", alleles, filters.upper() in ("PASS", "."), keys[0] == b"GT")
 
-    def _parse(self, record: Record, fields: list[bytes], genotypes: np.ndarray, phased: np.ndarray) -> None:
-        keys, calls = fields[8].split(b":"), fields[9]
+    def _parse(self, record: Record, calls: bytes, genotypes: np.ndarray, phased: np.ndarray) -> np.ndarray:
+        """Fill in a record's calls, and return the text that they were read from."""
         text = calls.rstrip() + b"\t"
-        sample = parse_calls(
-            np.frombuffer(text, np.uint8), keys.index(b"PS") if b"PS" in keys else -1, genotypes, phased
-        )
+        sample = parse_calls(codes := np.frombuffer(text, np.uint8), genotypes, phased)
         # Cutting "0|1" short leaves "0", which is a call too.
         cut = not calls.endswith(b"\n") and re.search(rb"(^|\t)[0-9.]+\t$", text[-64:])
         if sample < 0 and not cut:
-            return
+            return codes
         place, columns = f"{self.path}, record {record.contig}:{record.position}", text.split(b"\t")[:-1]
         if len(columns) != len(phased):
             raise InputError(

@@ -68,21 +68,19 @@ def write_vcf(
     attributes: Mapping[str, Any] | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Write phased calls as .vcf, .vcf.gz or .bcf. `blocks` cover `sites` in order, and `info` describes their fields."""
-    people, encoder, pending = people_from(samples, ploidy), Encoder.of(Path(path), sites), iter(blocks)
+    """Write phased calls as .vcf, .vcf.gz or .bcf. `blocks` cover `sites` in order; `info` describes fields."""
+    people, encoder = people_from(samples, ploidy), Encoder.of(Path(path), sites)
     require_output(path, overwrite)
 
     def stretches() -> Iterator[bytes]:
         done = 0
-        for number, block in enumerate(pending):
-            if number == 0:
-                kinds = {
-                    name: (np.asarray(values).dtype == bool, (info or {})[name]) for name, values in block.info.items()
-                }
-                yield header(encoder, sites, people.names, attributes, block.dosages is not None, kinds)
-            variants = _variants(block, sites[done : done + np.shape(block.haplotypes)[1]], people.ploidy, kinds)
+        for block in blocks:
+            stop = done + np.shape(block.haplotypes)[-1]
+            variants = _variants(block, sites[done:stop], people.ploidy, info or {})
+            if not done:
+                yield header(encoder, sites, people.names, attributes, _field_lines(variants, info or {}))
             yield encoder(variants)
-            done += len(variants.sites)
+            done = stop
         if done != len(sites):
             raise pc.InputError(f"The blocks for {path} cover {done:,} of its {len(sites):,} sites. Give them all.")
 
@@ -94,10 +92,8 @@ def header(
     sites: Sites,
     samples: np.ndarray,
     attributes: Mapping[str, Any] | None,
-    dosages: bool = False,
-    info: Mapping[str, tuple[bool, str]] | None = None,
+    fields: Iterable[str] = (),
 ) -> bytes:
-    """`info` tells whether each field is a flag, and describes it."""
     require_plain(samples, "sample", r"[\t\r\n\0]|^$")
     require_plain(sites.contigs, "contig", r"""[\s\0,<>"'\\]|^#|^$""")
     require_plain([*sites.id, *sites.ref, *sites.alt], "site's ID or allele", r"[\t\r\n\0]|^$")
@@ -109,18 +105,22 @@ def header(
         *(f"##contig=<ID={name}{f',length={length}' if length else ''}>" for name, length in lengths.items()),
         '##FILTER=<ID=PASS,Description="All filters passed">',
         '##FORMAT=<ID=GT,Number=1,Type=String,Description="Genotype">',
-        *['##FORMAT=<ID=DS,Number=A,Type=Float,Description="Expected copies of the ALT allele">']
-        * bool(dosages or info),  # BCF's keys for INFO come after this line's.
-        *(
-            f"##INFO=<ID={name},{'Number=0,Type=Flag' if flag else 'Number=1,Type=Float'},Description={json.dumps(text)}>"
-            for name, (flag, text) in (info or {}).items()
-        ),
+        *fields,
         "\t".join([*FIXED, *samples]),
     ]
     text = "\n".join([*lines, ""]).encode()
-    return encoder.packed(
-        b"BCF\2\2" + struct.pack("<I", len(text) + 1) + text + b"\0" if encoder.suffix == ".bcf" else text
-    )
+    if encoder.suffix == ".bcf":
+        text = b"BCF\2\2" + struct.pack("<I", len(text) + 1) + text + b"\0"
+    return encoder.packed(text)
+
+
+def _field_lines(block: Variants, info: Mapping[str, str]) -> Iterator[str]:
+    """In the order of BCF's keys."""
+    yield '##FORMAT=<ID=DS,Number=A,Type=Float,Description="Expected copies of the ALT allele">'
+    require_plain(info, "INFO field", r"\W|^$")
+    for name, description in info.items():
+        kind = "Number=0,Type=Flag" if block.info[name].dtype == bool else "Number=1,Type=Float"
+        yield f"##INFO=<ID={name},{kind},Description={json.dumps(description)}>"
 
 
 def write_stretches(path: Path, sites: Sites, stretches: Iterable[bytes], overwrite: bool) -> None:
@@ -130,9 +130,8 @@ def write_stretches(path: Path, sites: Sites, stretches: Iterable[bytes], overwr
     with ExitStack() as outputs:
         # An index is published after its file, since one that is older is not trusted.
         if indexes:
-            index = indexes[
-                -1 if (sites.position + np.fromiter(map(len, sites.ref), int)).max() > TABIX_POSITIONS else 0
-            ]
+            end = (sites.position + np.fromiter(map(len, sites.ref), int)).max()
+            index = indexes[-1] if end > TABIX_POSITIONS else indexes[0]
             new_index = outputs.enter_context(pc.atomic_path(index, overwrite))
         temporary = outputs.enter_context(pc.atomic_path(path, overwrite))
         with temporary.open("wb") as file:

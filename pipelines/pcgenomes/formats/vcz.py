@@ -47,10 +47,11 @@ class Vcz(Source):
                 return
             genotypes = open_array(self.path, "call_genotype")[part]
             phased = self._optional("call_genotype_phased", part, np.zeros(genotypes.shape[:2], bool)).astype(bool)
-            phased &= self._optional("call_PS", part, np.array(-1)) < 0
+            sets = open_array(self.path, "call_PS")[part].astype(np.int32) if (self.path / "call_PS").is_dir() else None
         for start in range(0, len(kept), self.block):
             rows = kept[start : start + self.block]
-            yield Records([records[row] for row in rows], _two_alleles(genotypes[rows]), phased[rows])
+            calls = _two_alleles(genotypes[rows]), phased[rows], None if sets is None else sets[rows]
+            yield Records([records[row] for row in rows], *calls)
 
     def _records(self, part: slice) -> list[Record]:
         names = list(self.contig_lengths)

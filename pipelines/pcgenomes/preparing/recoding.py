@@ -6,8 +6,8 @@ import numpy as np
 from pcgenomes.formats.records import ABSENT, MISSING, POLYPLOID
 
 BOTH = -1  # In place of a slot: keep the whole call.
-HETEROZYGOUS, UNPHASED, MISSING_ALLELES, ALT_ALLELES, CALLED_ALLELES, FIRST_UNPHASED, FAULTY = range(7)
-TALLIES = 7
+HETEROZYGOUS, UNPHASED, MADE_MISSING, MISSING_ALLELES, ALT_ALLELES, CALLED_ALLELES = range(6)
+FIRST_UNPHASED, FAULTY, IN_PHASE_SETS, TALLIES = range(6, 10)
 
 
 @numba.njit(cache=True, nogil=True)
@@ -30,7 +30,7 @@ def recode(
     first_of_ploidy = np.full((len(columns), 2), -1, np.int64)
     for site in range(len(plan)):
         record, allele, alleles = plan[site]
-        heterozygous = unphased = missing = alt = called = 0
+        heterozygous = unphased = made_missing = missing = alt = called = 0
         first_unphased = faulty = -1
         for person in range(len(columns)):
             a, b = np.int64(raw[record, columns[person], 0]), np.int64(raw[record, columns[person], 1])
@@ -43,15 +43,15 @@ def recode(
             known = raw_phased[record, columns[person]] or b == ABSENT
             heterozygous += a != b and b != ABSENT
             if not known and a != b:
-                first_unphased = first_unphased if unphased else person
-                unphased += 1
                 if hide_unphased or slots[person] != BOTH:
-                    a = b = MISSING
+                    a, b, made_missing = MISSING, MISSING, made_missing + 1
+                else:
+                    first_unphased, unphased = first_unphased if unphased else person, unphased + 1
             if slots[person] != BOTH:
                 a, b, known = max(b if slots[person] else a, MISSING), ABSENT, True
             genotypes[site, person, 0], genotypes[site, person, 1], phased[site, person] = a, b, known
             missing += int(a == MISSING) + int(b == MISSING)
             alt += int(a == 1) + int(b == 1)
             called += int(a >= 0) + int(b >= 0)
-        tallies[site] = heterozygous, unphased, missing, alt, called, first_unphased, faulty
+        tallies[site] = heterozygous, unphased, made_missing, missing, alt, called, first_unphased, faulty, 0
     return genotypes, phased, tallies, first_of_ploidy

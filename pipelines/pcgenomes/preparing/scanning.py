@@ -101,7 +101,7 @@ def scan(
     kept = ~sites.repeats()
     whole.ledger.dropped += Counter(duplicate=int((~kept).sum()))
     return [
-        _cohort(first, group, harvest, sites, kept, whole.ledger, filters)
+        _cohort(first, group, harvest, sites, kept, whole.ledger)
         for group, harvest in zip(groups, whole.harvests, strict=True)
     ]
 
@@ -159,9 +159,7 @@ def _require_sites(sites: Sites, sources: Sequence[Source], regions: Sequence[Re
         raise InputError(f"{place} has a header but no records, so there is nothing to model. Use another file.")
 
 
-def _cohort(
-    source: Source, group: People, harvest: Harvest, sites: Sites, kept: np.ndarray, ledger: Ledger, filters: Filters
-) -> Cohort:
+def _cohort(source: Source, group: People, harvest: Harvest, sites: Sites, kept: np.ndarray, ledger: Ledger) -> Cohort:
     chosen = group.present.any(axis=1)
     people, tallies, sites = group[chosen], np.concatenate(harvest.tallies)[kept], sites[kept]
     haploid, diploid = harvest.first_of_ploidy.astype(bool).T
@@ -172,8 +170,7 @@ def _cohort(
         )
     people.present[single, 1] = False
 
-    heterozygous, unphased, missing = tallies[:, [recoding.HETEROZYGOUS, recoding.UNPHASED, recoding.MISSING_ALLELES]].T
-    hidden = filters.unphased == "missing"
+    heterozygous, unphased, made_missing, missing = tallies[:, : recoding.MISSING_ALLELES + 1].T
     counts = {
         "records": ledger.records,
         "split": {"multiallelic": ledger.split} if ledger.split else {},
@@ -181,8 +178,9 @@ def _cohort(
         "dropped": dict(sorted(ledger.dropped.items())),
         "missing": int(missing.sum()),
         "heterozygous": int(heterozygous.sum()),
-        "unphased": 0 if hidden else int(unphased.sum()),
-        "unphased_made_missing": int(unphased.sum()) if hidden else 0,
+        "unphased": int(unphased.sum()),
+        "in_phase_sets": int(tallies[:, recoding.IN_PHASE_SETS].sum()),
+        "made_missing": int(made_missing.sum()),
     }
     if counts["unphased"]:
         site = int(np.argmax(unphased > 0))

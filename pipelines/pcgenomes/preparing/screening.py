@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pccore import InputError
-from pcgenomes.formats.records import POLYPLOID, Record, Records, Source
+from pcgenomes.cohort import lacks_phase
+from pcgenomes.formats.records import MISSING, POLYPLOID, Record, Records, Source
 from pcgenomes.pieces import Calls
 from pcgenomes.preparing import recoding
 from pcgenomes.sites import Sites
@@ -87,7 +88,7 @@ def screen(
     plan = np.array(rows, np.int64).reshape(-1, 3)
     if filters.measures:
         among = choice if filters.among == "chosen" else Choice.everybody(len(source.people))
-        tallies = recoding.recode(block.genotypes, block.phased, plan, *among, filters.unphased == "missing")[2]
+        tallies = _recode(block, plan, among, filters)[2]
         plan = plan[_well_measured(tallies, filters, ledger)]
     sites = np.array([_site(block.records[row], allele) for row, allele, _ in plan.tolist()], dtype=object)
     contig, position, ref, alt, names = sites.reshape(-1, 5).T.copy()
@@ -97,12 +98,20 @@ def screen(
 def recode_block(
     source: Source, block: Records, plan: np.ndarray, choice: Choice, filters: Filters
 ) -> tuple[Calls, np.ndarray, np.ndarray]:
-    genotypes, phased, tallies, first_of_ploidy = recoding.recode(
-        block.genotypes, block.phased, plan, *choice, filters.unphased == "missing"
-    )
+    genotypes, phased, tallies, first_of_ploidy = _recode(block, plan, choice, filters)
     for site in np.flatnonzero(tallies[:, recoding.FAULTY] >= 0)[:1]:
         raise _fault(source, block, plan[site, 0], choice.columns[tallies[site, recoding.FAULTY]])
-    return Calls(genotypes, phased), tallies, first_of_ploidy
+    if block.phase_sets is None:
+        return Calls(genotypes, phased), tallies, first_of_ploidy
+    used = np.ix_(plan[:, 0], choice.columns)
+    sets = np.where(block.phased[used] & ~phased, block.phase_sets[used], np.int32(MISSING))
+    tallies[:, recoding.IN_PHASE_SETS] = ((sets >= 0) & lacks_phase(genotypes, phased)).sum(axis=1)
+    return Calls(genotypes, phased, sets), tallies, first_of_ploidy
+
+
+def _recode(block: Records, plan: np.ndarray, choice: Choice, filters: Filters) -> tuple[np.ndarray, ...]:
+    phased = block.phased if block.phase_sets is None else block.phased & (block.phase_sets < 0)
+    return recoding.recode(block.genotypes, phased, plan, *choice, filters.unphased == "missing")
 
 
 def _site(record: Record, allele: int) -> tuple[str, int, str, str, str]:
@@ -130,6 +139,8 @@ def _reason_against_record(record: Record, filters: Filters) -> str | None:
         return "no_genotypes"
     if not (record.passed or filters.keep_filtered):
         return "failed_filter"
+    if record.contig.startswith("<"):  # It names a contig of an assembly file, not of the reference.
+        return "symbolic"
     if len(record.alleles) < 2:
         return "no_alternative"
     return "multiallelic" if len(record.alleles) > 2 and filters.multiallelic == "drop" else None
