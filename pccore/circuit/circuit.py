@@ -95,6 +95,12 @@ class Block:
         return slice(*self.circuit.structure.unit_start[self.number : self.number + 2].tolist())
 
     @property
+    def span(self) -> slice:
+        """Where a sum's or an input's parameters are among the circuit's."""
+        structure = self.circuit.structure
+        return slice(0, 0) if self.kind == "product" else structure.span(structure.group[self.number])
+
+    @property
     def children(self) -> list["Block"]:
         return [Block(self.circuit, child) for child in self.circuit.structure.children(self.number).tolist()]
 
@@ -140,8 +146,7 @@ class Block:
         return f"Block({self.number}, {self.kind}, {self.size} units)"
 
     def _stored(self) -> Tensor:
-        structure = self.circuit.structure
-        return self.circuit.parameters[structure.span(structure.group[self.number])]
+        return self.circuit.parameters[self.span]
 
     def _require(self, kind: str) -> None:
         if self.kind != kind:
