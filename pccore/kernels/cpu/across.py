@@ -116,6 +116,22 @@ def transpose_strip(builder, units, rows):
         write(builder, moved(builder, rows, lane * 2 * STRIP), value)
 
 
+@primitive(types.UniTuple(types.float32, 2), FLOATS, _INT)
+def extremes(builder, values, count):
+    """The least and the largest of `count` values, whose signs are dropped so that they compare as their bits do."""
+    bits = ir.VectorType(I32, STRIP)
+    found = {name: cgutils.alloca_once_value(builder, bits([start] * STRIP)) for name, start in (("umin", -1), ("umax", 0))}
+    with cgutils.for_range_slice(builder, I64(0), count, I64(STRIP)) as (offset, _):
+        mask = _first(builder, builder.sub(count, offset), STRIP)
+        strip = builder.bitcast(_read_some(builder, moved(builder, values, offset), mask), bits)
+        strip = builder.and_(strip, bits([2**31 - 1] * STRIP))
+        for name, slot in found.items():
+            old = builder.load(slot)
+            builder.store(builder.select(mask, call(builder, f"llvm.{name}.v{STRIP}i32", bits, old, strip), old), slot)
+    ends = [call(builder, f"llvm.vector.reduce.{name}.v{STRIP}i32", I32, builder.load(found[name])) for name in found]
+    return cgutils.pack_array(builder, [builder.bitcast(end, F32) for end in ends])
+
+
 def _outer(width):
     @primitive(types.void, FLOATS, FLOATS, FLOATS, _INT, types.UniTuple(_INT, 2))
     def add_outer(builder, units, rows, totals, stride, shape):

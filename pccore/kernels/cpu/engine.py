@@ -169,14 +169,15 @@ class CpuEngine(Engine):
 
         def work(thread: int) -> None:
             space = self._workspace(thread, program, goal)
-            buffer, addresses = aligned(step * structure.variables * TILE), np.zeros(TILE + CAPACITY + 2, np.int64)
+            buffer = aligned((step * structure.variables + STRIP) * TILE, zeros=False)[: -STRIP * TILE]
+            addresses = np.zeros(TILE + CAPACITY + 2, np.int64)
             last = tiles * (thread + 1) // threads
             for tile in range(tiles * thread // threads, last, step):
                 codes = buffer.reshape(step, -1, TILE)[: last - tile]
                 machine.load_tiles(rows[tile * TILE : (tile + len(codes)) * TILE], codes)
                 machine.run(
                     *(program.code, program.index, graph_of(structure), self.theta),
-                    *(space.arena, space.spare, addresses, self.bounds[thread], space.totals),
+                    *(space.arena[: program.vectors * TILE], space.spare, addresses, self.bounds[thread], space.totals),
                     *(codes, tile * TILE, logs, factors, log_prob, report, chosen, key, first_row),
                 )
 

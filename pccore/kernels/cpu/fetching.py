@@ -45,6 +45,17 @@ def fetch_two(queue: Ints, position: int, end: int) -> int:
 
 
 @inlined
+def fetch_share(queue: Ints, position: int, units: int) -> int:
+    """The share of four of a block's `units`. Returns the next position."""
+    if position < queue[0]:
+        end = min(position + np.uint32(4 * queue[0]) // np.uint32(units), queue[0])
+        for entry in range(position, end):
+            prefetch(queue[entry])
+        return end
+    return position
+
+
+@inlined
 def fetch_rest(queue: Ints, position: int) -> None:
     for entry in range(position, queue[0]):
         prefetch(queue[entry])

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from pccore.kernels.cpu.across import add_four, gather_strip, partial_dot, scatter_strip, totals_of
+from pccore.kernels.cpu.across import add_four, extremes, gather_strip, partial_dot, scatter_strip, totals_of
 from pccore.kernels.cpu.jit import inlined, routine
 from pccore.kernels.cpu.lanes import (
     STRIP,
@@ -14,6 +14,7 @@ from pccore.kernels.cpu.lanes import (
     Lanes,
     address,
     at,
+    every,
     floor,
     fma,
     larger,
@@ -34,12 +35,14 @@ _SERIES = tuple(math.log(2) ** n / math.factorial(n) for n in range(7, -1, -1))
 @routine
 def binary(out: Floats, units: int, x: Floats, table: Floats) -> None:
     zero, one = load(x, 0) == 0, load(x, 0) == 1
-    top, least = splat(0), splat(1)
-    for unit in range(units):
-        value = where(zero, table[unit], where(one, table[units + unit], 1))
-        top, least = larger(value, top), smaller(value, least)
-        store(out, unit, value)
-    describe_exact(out, units, top, least)
+    if every(zero | one):
+        for unit in range(units):
+            store(out, unit, where(zero, table[unit], table[units + unit]))
+    else:
+        for unit in range(units):
+            store(out, unit, where(zero, table[unit], where(one, table[units + unit], 1)))
+    (least_0, top_0), (least_1, top_1) = extremes(table, units), extremes(at(table, units), units)
+    describe_exact(out, units, where(zero, top_0, where(one, top_1, 1)), where(zero, least_0, where(one, least_1, 1)))
 
 
 @routine

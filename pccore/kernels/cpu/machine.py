@@ -5,6 +5,7 @@ from enum import IntEnum
 import numpy as np
 
 from pccore.kernels.cpu import leaves, scaled, sums, wide
+from pccore.kernels.cpu.across import gather_strip
 from pccore.kernels.cpu.fetching import want, want_rows
 from pccore.kernels.cpu.graph import Graph
 from pccore.kernels.cpu.jit import kernel, routine
@@ -14,6 +15,7 @@ from pccore.kernels.cpu.lanes import (
     TILE,
     Floats,
     Ints,
+    address,
     at,
     every,
     fma,
@@ -27,6 +29,8 @@ from pccore.kernels.cpu.lanes import (
 from pccore.kernels.cpu.randomness import stream, uniform
 from pccore.kernels.cpu.scaled import ERROR, EXPONENT, HEADER, NEGLIGIBLE
 
+_CACHED = 3 << 18  # So few values, parameters and indices come in time without being fetched ahead.
+_STRETCH = 256  # Variables converted at a time.
 SCRATCH = 2 * STRIP  # Vectors at the start of the arena.
 
 
@@ -37,7 +41,7 @@ class Op(IntEnum):
     INDICATOR = 1  # a: variable, b: values
     SUPPLIED = 2  # a: first supplied unit
     PICK = 3  # a: source, b: index
-    MULTIPLY = 4  # a, b: factors, e: whether b was made long ago
+    MULTIPLY = 4  # a, b: factors
     ALIGN = 5  # a: source; `units` says whether it is the first
     PLACE = 6  # a: source, b: offset
     SUM = 7  # a: input, b: fan-in, c: weights, d: packed edges or -1, e: group
@@ -54,6 +58,7 @@ class Op(IntEnum):
     WIDE_BEGIN = 18
     WIDE_INCLUDE = 19  # a: factor
     WIDE_END = 20
+    WANT = 21  # Does nothing, but tells the look-ahead that `block` is not in the cache.
 
 
 @routine
@@ -106,23 +111,24 @@ def _root(root: Floats, flow: Floats, weights: Floats, log_prob: Floats) -> bool
 
 @routine
 def _look_ahead(
-    words: Ints, lines: int, g: Graph, queue: Ints, base: Floats, theta: Floats, flows: Floats, codes: Floats, keeps: bool
+    words: Ints, lines: int, g: Graph, queue: Ints, base: Floats, arrays: tuple[Floats, ...], codes: Floats
 ) -> None:
-    """Queue what the next instructions read, up to the next that works through the queue. `keeps`: values stay."""
-    for _ in range(min(lines, 24)):
+    """Queue what the next instructions read, up to the next that works through the queue."""
+    theta, flows, packed = arrays
+    for _ in range(min(lines, 32)):
         words = at(words, 8)
-        op, units, a, b, c, e = words[0], words[2], words[3], words[4], words[5], words[7]
+        op, units, a, b, c, d, e = words[0], words[2], words[3], words[4], words[5], words[6], words[7]
         if op == Op.CATEGORICAL or op == Op.LEAF_FLOWS:
             want_rows(queue, at(theta if op == Op.CATEGORICAL else flows, b), units, c, at(codes, a * TILE))
-        elif op == Op.MULTIPLY and e:
-            want(queue, at(base, (b - HEADER) * TILE), (units + HEADER) * TILE)
-        elif op == Op.EDGE_FLOWS:
-            want(queue, at(flows, c), g.parameter_start[e + 1] - c)
-        elif op == Op.SUM or op == Op.CHILD_FLOWS:
-            want(queue, at(theta, c), g.parameter_start[e + 1] - c)
-            if op == Op.SUM and keeps:
-                want(queue, at(base, (words[1] - HEADER) * TILE), (units + HEADER) * TILE)
-            return
+        elif op == Op.WANT:
+            want(queue, at(base, (words[1] - HEADER) * TILE), (units + HEADER) * TILE)
+        elif op == Op.SUM or op == Op.CHILD_FLOWS or op == Op.EDGE_FLOWS:
+            edges = g.parameter_start[e + 1] - c
+            want(queue, at(flows if op == Op.EDGE_FLOWS else theta, c), edges)
+            if d >= 0:
+                want(queue, at(packed, d), 2 * (edges + units))
+            if op != Op.EDGE_FLOWS:
+                return
 
 
 @kernel
@@ -150,7 +156,8 @@ def run(
     mode = swap_float_mode(FLUSH_DENORMALS)
     base, theta, flows, packed = pointer(arena), pointer(parameters), pointer(totals), pointer(index)
     ones, waste, stride = pointer(spare), at(pointer(spare), spare.shape[1]), len(log_prob)
-    queue, keeps, ratio = at(pointer(addresses), TILE), code[-1, 0] != Op.ROOT, base
+    queue, ratio, large = at(pointer(addresses), TILE), base, len(arena) + len(parameters) + len(index) // 2 > _CACHED
+    index_floats = index.view(np.float32)  # The look-ahead counts four-byte words.
     queue[0] = 1
     for tile in range(len(tiles)):
         codes, row = at(pointer(tiles), tile * tiles.shape[1] * TILE), start + tile * TILE
@@ -158,8 +165,8 @@ def run(
             words = at(pointer(code), 8 * line)
             op, units, a, b, c, d, e = words[0], words[2], words[3], words[4], words[5], words[6], words[7]
             block, source, x = at(base, words[1] * TILE), at(base, a * TILE), at(codes, a * TILE)
-            if op == Op.SUM or op == Op.CHILD_FLOWS:
-                _look_ahead(words, len(code) - line - 1, g, queue, base, theta, flows, codes, keeps)
+            if (op == Op.SUM or op == Op.CHILD_FLOWS) and large:
+                _look_ahead(words, len(code) - line - 1, g, queue, base, (theta, flows, pointer(index_floats)), codes)
             if op == Op.CATEGORICAL:
                 if c == 2:
                     leaves.binary(block, units, x, at(theta, b))
@@ -222,24 +229,30 @@ def run(
                     store(at(pointer(report), (a + unit) * stride + row), 0, load(block, unit))
             elif op == Op.DRAW:
                 _draw(block, units, stream(key, a), first_row + row, base)
-            else:
+            elif op == Op.CHOSEN:
                 _chosen(block, units, b, at(pointer(chosen), a * stride + row), base)
     swap_float_mode(mode)
 
 
 @kernel
 def load_tiles(rows: np.ndarray, tiles: np.ndarray) -> None:
-    """tiles[tile, variable, lane] = the code in row tile * TILE + lane; rows past the last are missing."""
+    """tiles[tile, variable, lane] = the code in row tile * TILE + lane; rows past the last are missing.
+
+    It writes whole strips, so `tiles` must be followed by room for STRIP more variables.
+    """
     count, variables = rows.shape
-    source, out = pointer(rows), pointer(tiles)
-    for tile in range(len(tiles)):
-        lanes = min(TILE, count - tile * TILE)
-        for variable in range(variables):
-            column, codes = (
-                at(source, tile * TILE * variables + variable),
-                at(out, (tile * variables + variable) * TILE),
-            )
-            store(codes, 0, -1)
-            for lane in range(lanes):
-                codes[lane] = column[lane * variables]
-            store(codes, 0, where(load(codes, 0) >= 0, load(codes, 0), -1))
+    floats, addresses = np.empty((STRIP, _STRETCH), np.float32), np.empty(STRIP, np.int64)
+    for lane in range(STRIP):
+        addresses[lane] = address(pointer(floats[lane]))
+    for row in range(0, len(tiles) * TILE, STRIP):
+        out = at(pointer(tiles), row // TILE * variables * TILE + row % TILE)
+        for first in range(0, variables, _STRETCH):
+            width = min(_STRETCH, variables - first)
+            for lane in range(STRIP):
+                codes, converted = at(pointer(rows), (row + lane) * variables + first), at(pointer(floats), lane * _STRETCH)
+                for k in range(width if row + lane < count else 0):
+                    converted[k] = np.float32(codes[k]) if codes[k] >= 0 else np.float32(-1)
+                for k in range(0 if row + lane < count else width):
+                    converted[k] = -1
+            for k in range(0, width, STRIP):
+                gather_strip(at(out, (first + k) * TILE), pointer(addresses), k, width - k)

@@ -17,6 +17,7 @@ from pccore.kernels.cpu.scaled import HEADER
 
 # Past this many bytes of values for one thread, the downward pass recomputes them, a stretch of blocks at a time.
 BUDGET = 128 << 20
+_CHEAP = 16  # With so few edges a unit, making a sum again is quicker than storing it and fetching it back.
 
 
 class Goal(Enum):
@@ -41,12 +42,14 @@ def compile_program(structure: Structure, goal: Goal, supplied: np.ndarray, repo
 def _packed_edges(structure: Structure) -> tuple[np.ndarray, dict[int, tuple[int, int]]]:
     """Products' indices and then each sparse group, by rows and by columns; and where the two are."""
     groups = np.flatnonzero(structure.sparse).tolist()
-    pieces = [structure.index.astype(np.int32)]
+    by_rows, by_columns = [], []
     for group in groups:
         (row, column), block = structure.pattern(group), structure.group_block[group]
-        pieces += [pack(row, column, structure.size[block]), pack(column, row, structure.fan_in[block])]
+        by_rows.append(pack(row, column, structure.size[block]))
+        by_columns.append(pack(column, row, structure.fan_in[block]))
+    pieces = [structure.index.astype(np.int32), *by_rows, *reversed(by_columns)]  # In the order that passes read them.
     offsets = starts(np.array([len(piece) for piece in pieces])).tolist()
-    return np.concatenate(pieces), {group: (offsets[2 * n + 1], offsets[2 * n + 2]) for n, group in enumerate(groups)}
+    return np.concatenate(pieces), {group: (offsets[n + 1], offsets[-2 - n]) for n, group in enumerate(groups)}
 
 
 class _Arena:
@@ -78,7 +81,10 @@ class _Arena:
 
 
 class _Compiler:
-    """An input with one parent, and a product under one sum, is *inline*: made where it is used, and never kept."""
+    """An input with one parent, and a pair under one sum, is *inline*: made where it is used, and never kept.
+
+    A product takes in each child that has no other parent as soon as that is made, while it is still in the cache.
+    """
 
     def __init__(self, structure: Structure, goal: Goal, supplied: np.ndarray, reported: np.ndarray) -> None:
         self.structure, self.goal = structure, goal
@@ -94,13 +100,21 @@ class _Compiler:
         parents = np.bincount(structure.child, minlength=structure.blocks)
         parent = np.arange(structure.blocks)
         parent[structure.child] = structure.parent
-        under_sum = (structure.kind == Kind.PRODUCT) & (structure.kind[parent] == Kind.SUM)
+        under_sum = (structure.kind == Kind.PRODUCT) & (structure.kind[parent] == Kind.SUM) & (structure.arity <= 2)
         inline = (parents == 1) & ((structure.kind == Kind.INPUT) | under_sum)
         self.inline, self.one_parent = inline.tolist(), (parents == 1).tolist()
         self.kept = np.flatnonzero(~inline)
         user = np.where(inline[structure.parent], parent[structure.parent], structure.parent)
         self.last_user = np.arange(structure.blocks)
         np.maximum.at(self.last_user, structure.child, user)
+        link = np.zeros(structure.blocks, np.int64)
+        link[structure.child] = np.arange(len(structure.child))
+        early = (parents == 1) & (structure.kind[parent] == Kind.PRODUCT) & ~inline[parent]
+        self.early_link, self.owner = np.where(early, link, -1).tolist(), structure.parent.tolist()
+        edges = np.diff(structure.parameter_start)[structure.group]
+        self.cheap = ((structure.kind == Kind.SUM) & (edges <= _CHEAP * structure.size)).tolist()
+        self.partial: dict[int, int] = {}  # A product's place, while it lacks some factors.
+        self.included: set[int] = set()
         self.code, self.arena = array("q"), _Arena()
         self.descending = False
         self.value: dict[int, int] = {}
@@ -114,14 +128,16 @@ class _Compiler:
         for blocks in stretches:
             self._upward(blocks, keep=blocks is stretches[-1] and self.goal != Goal.LIKELIHOOD)
         root = len(self.kind) - 1
-        self.flow[root] = self.arena.take(1), 0
+        self.flow[root] = self._take(1), 0
         self._emit(Op.ROOT, self.value[root], 1, self.flow[root][0])
         self.descending = True
         for blocks in reversed(stretches if self.goal != Goal.LIKELIHOOD else []):
-            self._upward(blocks, keep=True)
+            if blocks is not stretches[-1]:
+                self._upward(blocks, keep=True)
             for block in reversed(blocks.tolist()):
                 self._down(block)
-                self.arena.release(self.value.pop(block))
+                if block in self.value:
+                    self.arena.release(self.value.pop(block))
         # Routines that work on whole strips may read past the last place.
         return Program(np.array(self.code).reshape(-1, 8), self.index, self.arena.end + STRIP)
 
@@ -137,28 +153,48 @@ class _Compiler:
         for block, last_user in zip(blocks.tolist(), self.last_user[blocks].tolist(), strict=True):
             if block not in self.value:
                 self.value[block] = self._make(block)
-            if not keep and last_user != block:
+                if (link := self.early_link[block]) >= 0 and last_user <= blocks[-1] and last_user not in self.value:
+                    self._include(link)
+                    if self.cheap[block] or not keep:
+                        self.arena.release(self.value.pop(block))
+            if not keep and last_user != block and block in self.value:
                 finished[last_user].append(block)
             for used in finished.pop(block, ()):
                 self.arena.release(self.value.pop(used))
 
     def _use(self, block: int) -> int:
-        return self._make(block) if self.inline[block] else self.arena.share(self.value[block])
+        return self._make(block) if self.inline[block] else self.arena.share(self._stored(block))
+
+    def _stored(self, block: int) -> int:
+        if self.descending:
+            self._emit(Op.WANT, self.value[block], self.size[block])
+        return self.value[block]
+
+    def _take(self, units: int) -> int:
+        end, place = self.arena.end, self.arena.take(units)
+        if place > end and self.goal != Goal.LIKELIHOOD:
+            self._emit(Op.WANT, place, units)
+        return place
 
     def _make(self, block: int) -> int:
         if self.kind[block] == Kind.INPUT:
             return self._input(block)
         if self.kind[block] == Kind.PRODUCT:
             return self._product(block)
-        (x, fan_in), group = self._joined(block), self.group[block]
-        out, packed = self.arena.take(self.size[block]), self.packed.get(group, (-1,))[0]
-        self._emit(Op.SUM, out, self.size[block], x, fan_in, self.parameters[group], packed, group)
+        x, fan_in = self._joined(block)
+        out = self._sum(block, x, fan_in)
         self.arena.release(x)
+        return out
+
+    def _sum(self, block: int, x: int, fan_in: int) -> int:
+        group = self.group[block]
+        out, packed = self._take(self.size[block]), self.packed.get(group, (-1,))[0]
+        self._emit(Op.SUM, out, self.size[block], x, fan_in, self.parameters[group], packed, group)
         return out
 
     def _input(self, block: int) -> int:
         units, leaf = self.size[block], self.structure.leaf(block)
-        out = self.arena.take(-(-units // STRIP) * STRIP if leaf.width != 2 else units)
+        out = self._take(-(-units // STRIP) * STRIP if leaf.width != 2 else units)
         if block in self.supplied:
             self._emit(Op.SUPPLIED, out, units, self.supplied[block])
         else:
@@ -167,33 +203,38 @@ class _Compiler:
         return out
 
     def _product(self, block: int) -> int:
-        units, links = self.size[block], self._links(block)
-        if len(links) >= wide.FROM_ARITY:
-            return self._wide_product(units, links)
-        out = self._factor(links[0], units)
-        for link in links[1:]:
-            first, second = out, self._factor(link, units)
-            out = self.arena.share(first) if self.arena.users[first] == 1 else self.arena.take(units)
-            self._emit(Op.MULTIPLY, out, units, first, second, e=self.descending and not self.inline[self.child[link]])
-            self.arena.release(first)
-            self.arena.release(second)
-        return out
-
-    def _wide_product(self, units: int, links: range) -> int:
-        out = self.arena.take(2 * units)
-        self._emit(Op.WIDE_BEGIN, out, units)
+        links = self._links(block)
         for link in links:
-            factor = self._factor(link, units)
-            self._emit(Op.WIDE_INCLUDE, out, units, factor)
-            self.arena.release(factor)
-        self._emit(Op.WIDE_END, out, units)
-        return out
+            if link not in self.included:
+                self._include(link)
+        self.included.difference_update(links)
+        if len(links) >= wide.FROM_ARITY:
+            self._emit(Op.WIDE_END, self.partial[block], self.size[block])
+        return self.partial.pop(block)
+
+    def _include(self, link: int) -> None:
+        block = self.owner[link]
+        units, first = self.size[block], self.partial.get(block)
+        self.included.add(link)
+        self.partial[block] = factor = self._factor(link, units)
+        if len(self._links(block)) >= wide.FROM_ARITY:
+            if first is None:
+                self._emit(Op.WIDE_BEGIN, first := self._take(2 * units), units)
+            self._emit(Op.WIDE_INCLUDE, out := first, units, factor)
+        elif first is None:
+            return
+        else:
+            out = self.arena.share(first) if self.arena.users[first] == 1 else self._take(units)
+            self._emit(Op.MULTIPLY, out, units, first, factor)
+            self.arena.release(first)
+        self.arena.release(factor)
+        self.partial[block] = out
 
     def _factor(self, link: int, units: int) -> int:
         source = self._use(self.child[link])
         if self.index_at[link] < 0:
             return source
-        picked = self.arena.take(units)
+        picked = self._take(units)
         self._emit(Op.PICK, picked, units, source, self.index_at[link])
         self.arena.release(source)
         return picked
@@ -204,7 +245,7 @@ class _Compiler:
         places, fan_in = [self._use(child) for child in children], sum(self.size[child] for child in children)
         if len(places) == 1:
             return places[0], fan_in
-        out, offset = self.arena.take(fan_in), 0
+        out, offset = self._take(fan_in), 0
         for position, place in enumerate(places):
             self._emit(Op.ALIGN, out, position == 0, place)
         for child, place in zip(children, places, strict=True):
@@ -243,8 +284,11 @@ class _Compiler:
         units, group = self.size[block], self.group[block]
         weights, (by_rows, by_columns) = self.parameters[group], self.packed.get(group, (-1, -1))
         x, fan_in = self._joined(block)
-        ratio, below = self.arena.take(units), self.arena.take(fan_in)
-        self._emit(Op.DIVIDE, ratio, units, flow, self.value[block])
+        if block in self.value:
+            self._emit(Op.DIVIDE, ratio := self._take(units), units, flow, self._stored(block))
+        else:
+            self._emit(Op.DIVIDE, ratio := self._sum(block, x, fan_in), units, flow, ratio)
+        below = self._take(fan_in)
         if self.goal == Goal.FLOWS:
             self._emit(Op.EDGE_FLOWS, ratio, units, x, fan_in, weights, by_rows, group)
         self._emit(Op.CHILD_FLOWS, below, units, x, fan_in, weights, by_columns, group)
@@ -261,7 +305,7 @@ class _Compiler:
             self.flow[child] = self.arena.share(place), offset
         else:
             if child not in self.flow:
-                self.flow[child] = self.arena.take(self.size[child]), 0
+                self.flow[child] = self._take(self.size[child]), 0
                 self._emit(Op.CLEAR, self.flow[child][0], self.size[child])
             self._emit(Op.ADD, self.flow[child][0], units, place + offset, self.index_at[link])
         if self.inline[child]:

@@ -13,7 +13,7 @@ from pccore.kernels.cpu.across import (
     totals_of,
     transpose_strip,
 )
-from pccore.kernels.cpu.fetching import fetch_rest, fetch_two
+from pccore.kernels.cpu.fetching import fetch_rest, fetch_share, fetch_two
 from pccore.kernels.cpu.jit import inlined, routine
 from pccore.kernels.cpu.lanes import (
     STRIP,
@@ -68,14 +68,13 @@ def _dense_step(w: Floats, rows: Four, x: Lanes, a: Lanes, b: Lanes, c: Lanes, d
 
 
 @inlined
-def _sparse_four(weights: Floats, packed: Ints, x: Floats, queue: Ints, fetched: int) -> tuple:
+def _sparse_four(weights: Floats, packed: Ints, x: Floats) -> Four:
     a = b = c = d = splat(0)
-    end = queue[0]
     for k in range(packed[4]):
-        entry, fetched = at(packed, 5 + 8 * k), fetch_two(queue, fetched, end)
+        entry = at(packed, 5 + 8 * k)
         a, b = fma(weights[entry[4]], load(x, entry[0]), a), fma(weights[entry[5]], load(x, entry[1]), b)
         c, d = fma(weights[entry[6]], load(x, entry[2]), c), fma(weights[entry[7]], load(x, entry[3]), d)
-    return (a, b, c, d), fetched
+    return a, b, c, d
 
 
 @inlined
@@ -132,8 +131,8 @@ def sparse(out: Floats, units: int, x: Floats, packed: Ints, weights: Floats, qu
     store(x, PADDING, 0)
     top, least, fetched = splat(0), splat(1), 1
     for _ in range(0, units, 4):
-        four, fetched = _sparse_four(weights, packed, x, queue, fetched)
-        top, least = _keep(out, _four_of(packed), four, top, least)
+        fetched = fetch_share(queue, fetched, units)
+        top, least = _keep(out, _four_of(packed), _sparse_four(weights, packed, x), top, least)
         packed = at(packed, 5 + 8 * packed[4])
     fetch_rest(queue, fetched)
     return _settled(out, x, top, least)
@@ -182,8 +181,8 @@ def dense_down(out: Floats, units: int, x: Floats, fan_in: int, weights: Floats,
 def sparse_down(out: Floats, x: Floats, fan_in: int, packed: Ints, weights: Floats, ratio: Floats, queue: Ints) -> None:
     fetched = 1
     for _ in range(0, fan_in, 4):
-        four, fetched = _sparse_four(weights, packed, ratio, queue, fetched)
-        _keep_times(out, _four_of(packed), four, x)
+        fetched = fetch_share(queue, fetched, fan_in)
+        _keep_times(out, _four_of(packed), _sparse_four(weights, packed, ratio), x)
         packed = at(packed, 5 + 8 * packed[4])
     fetch_rest(queue, fetched)
 
