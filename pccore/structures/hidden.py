@@ -16,31 +16,38 @@ from pccore.structures.starts import Start, leaf_parameters, require_positive, r
 from pccore.structures.trees import over_tree
 
 STATES = 32
-STICKINESS = 0.9
+STICKINESS = 0.95
 
 
-def hclt(data: Data, states: int = STATES, *, seed: int = 0, tree: Sequence[int] | np.ndarray | None = None) -> Circuit:
-    """A hidden Chow-Liu tree: each variable depends on a hidden one, and those form the Chow-Liu tree, or `tree`."""
+def hclt(
+    data: Data, states: int | None = None, *, seed: int = 0, tree: Sequence[int] | np.ndarray | None = None
+) -> Circuit:
+    """A hidden Chow-Liu tree: each variable depends on a hidden one, and those form the Chow-Liu tree, or `tree`.
+
+    By default it has 32 states, or 16 for fewer than 5,000 rows.
+    """
     data = training_data(data)
+    states = (STATES if len(data) >= 5000 else STATES // 2) if states is None else states
     require_positive(states=states)
     require_room(len(data.columns) * states**2 + leaf_parameters(data, states), "Use fewer states.")
     start = Start(data, seed)
     parents = best_tree(data, start.rows, default_bins(len(start.rows))) if tree is None else tree
+    leaves = start.clustered_inputs(states)
 
     def make(variable: int, children: list[Node]) -> Node:
-        joint = verbs.product(start.inputs(variable, states, aligned=True), *children)
+        joint = verbs.product(leaves[variable], *children)
         return start.sums(joint, 1) if parents[variable] < 0 else start.sums(joint, states, STICKINESS)
 
     return build(over_tree(parents, len(data.columns), make), data.columns)
 
 
-def hmm(data: Data, states: int = STATES, *, tied: bool = False, seed: int = 0) -> Circuit:
+def hmm(data: Data, states: int | None = None, *, tied: bool = False, seed: int = 0) -> Circuit:
     """A hidden Markov model along the columns. If `tied`, all positions share their transitions and emissions."""
     data = training_data(data)
     length = len(data.columns)
     if not tied:
         return hclt(data, states, seed=seed, tree=np.arange(length) - 1)
-    require_positive(states=states)
+    require_positive(states=(states := STATES if states is None else states))
     require_room(states**2 + states * data.columns[0].leaf.width, "Use fewer states.")
     if len({(column.leaf, column.labels) for column in data.columns}) > 1:
         raise InputError(f"{data.name}: a tied HMM needs the same leaf and the same categories in every column.")

@@ -5,14 +5,20 @@ import os
 import numpy as np
 import torch
 
-from pccore.circuit.families import Categorical
+from pccore.circuit import verbs
+from pccore.circuit.families import Categorical, Indicator
 from pccore.circuit.leaf import Leaf
-from pccore.circuit.nodes import Group, Node
+from pccore.circuit.nodes import Group, Node, build, thaw
 from pccore.circuit.structure import Kind
 from pccore.errors import InputError
-from pccore.storage.dataset import Dataset
+from pccore.kernels import passes
+from pccore.kernels.engine import Update
+from pccore.storage.dataset import Dataset, dataset
+from pccore.structures.clusters import cluster_rows
 
 _SAMPLE_ROWS = 20_000
+_CLUSTERED_ROWS = 4096
+_KEPT = 25.0  # For each of a leaf's parameters, how many rows its random start counts as beside its cluster's.
 
 
 def require_positive(**settings: int) -> None:
@@ -56,6 +62,20 @@ class Start:
             observed = torch.from_numpy(x[: 1 << 16].astype(np.float64)) if len(x) else leaf.example()
             values = leaf.initial(observed, units, self.generator).numpy()
         return Node(Kind.INPUT, units, group=Group(values, np.zeros(units, bool), leaf), variable=variable)
+
+    def clustered_inputs(self, units: int) -> list[Node]:
+        """For each variable. Unit i leans towards the i-th cluster of rows, so that states mean the same everywhere."""
+        rows = self.rows[:: -(-len(self.rows) // _CLUSTERED_ROWS)]
+        leaves = [self.inputs(variable, units, aligned=True) for variable in range(len(self.columns))]
+        # With the cluster as one more variable, one step of EM gives each unit its cluster's estimate.
+        labelled = build(self.sums(verbs.product(*leaves, verbs.inputs(len(leaves), Indicator(units))), 1))
+        labels = cluster_rows(rows, units, seed=int(self.random.integers(2**32))).astype(np.min_scalar_type(-units))
+        counts = passes.flows(labelled, dataset(np.column_stack([rows, labels]), labelled.columns).read()).flows
+        s = labelled.structure
+        widths = np.diff(s.parameter_start) / np.diff(s.group_row)
+        keep = torch.from_numpy(_KEPT * widths.repeat(np.diff(s.group_row)))
+        fitted = passes.reestimate(labelled, counts, Update(keep=keep))[0]
+        return [node for node in thaw(fitted) if node.kind == Kind.INPUT][:-1]
 
     def sums(self, child: Node, units: int, stickiness: float = 0.0) -> Node:
         """Unit i puts the share `stickiness` of its weight on the child's unit i, and the rest anywhere."""
