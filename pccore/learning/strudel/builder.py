@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import depth_first_order
 
 from pccore.circuit.structure import ranges, starts
 from pccore.learning.strudel import splits
-from pccore.learning.strudel.choices import most_informative, tests_of
+from pccore.learning.strudel.choices import most_informative, questions_of
 from pccore.learning.strudel.splits import Graph, Split
 from pccore.structures.starts import require_room
 
@@ -35,7 +35,7 @@ class Builder:
 
     def splits(self, depth: int | None, edge_cost: float) -> Iterator[float]:
         """Split the edge that most rows use, again and again, and yield each gain as `weigh` has it."""
-        tests, end = tests_of(self.values[:, : self.counted]), self.graph.variables["end"].copy()
+        questions, end = questions_of(self.values[:, : self.counted]), self.graph.variables["end"].copy()
         waiting: list[tuple[int, int, int]] = []
         self._offer(waiting, 0)
         while waiting:
@@ -45,9 +45,9 @@ class Builder:
                     heapq.heappush(waiting, (-count, edge, top))
                 continue
             rows = np.flatnonzero(self.graph.route[top] == edge)
-            if (test := most_informative(tests, end, top, rows[:count], WINDOW)) < 0:
+            if (question := most_informative(questions, end, top, rows[:count], WINDOW)) < 0:
                 continue
-            variable, value = int(tests.variable[test]), int(tests.value[test])
+            variable, value = int(questions.variable[question]), int(questions.value[question])
             split = Split(edge, variable, value, rows, count, (self.values[variable, rows] == value).view(np.int8))
             gain = splits.weigh(self.graph, split, -1 if depth is None else depth, edge_cost)
             if depth is not None or gain > MARGIN:

@@ -47,7 +47,7 @@ def strudel_ensemble(
     if components is None or splits is None:
         components, splits = _chosen(learner, components, splits, seed)
     shared, random = Shared(learner.grown(learner.final, splits)), np.random.default_rng(seed)
-    require_room(4.0 * len(shared.frozen.edges) * components * bags, "Use fewer components, bags or splits.")
+    shared.require_room(components * bags)
     rows = learner.final.counted
     draws = random.multinomial(rows, np.full(rows, 1 / rows), bags) if bags > 1 else np.ones((1, rows))
     weights, shares = map(np.hstack, zip(*(shared.fitted(components, draw, random) for draw in draws), strict=True))
@@ -78,13 +78,17 @@ class Shared:
         start = np.arange(len(used) + 1, dtype=np.int32 if used.size < 2**31 else np.int64) * used.shape[1]
         return csr_array((np.ones(used.size, np.float32), used.ravel(), start), (len(used), len(self.frozen.edges)))
 
+    def require_room(self, copies: int) -> None:
+        require_room(4.0 * sum(self.train.shape) * copies, "Use fewer components, bags or splits.")
+
     def fitted(self, components: int, row_weights: np.ndarray, random: np.random.Generator) -> Mixture:
         """EM, from clusters around random rows."""
+        self.require_room(components)
         column = row_weights[:, None].astype(np.float32)
         prior = SHRINKAGE * self.frozen.weights(self.train.T @ column, self.pseudocount) * (components > 1)
         centres = self.train[random.choice(len(column), components, p=row_weights / row_weights.sum())]
         likeness = self.train @ centres.T.toarray() + random.random((len(column), components))
-        responsibility, before = np.eye(components)[likeness.argmax(1)], -np.inf
+        responsibility, before = likeness.argmax(1)[:, None] == np.arange(components), -np.inf
         for _ in range(_STEPS):
             counts = (responsibility * column).astype(np.float32)
             shares = counts.sum(0, dtype=np.float64) + self.pseudocount / components

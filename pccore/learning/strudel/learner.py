@@ -107,7 +107,7 @@ class Learner:
         trial = final = Rows(data.columns, train, held)
         if valid is None:
             trial = Rows(data.columns, *(train[which] for which in hold_out(len(train), seed)))
-        return Learner(data, bool(missing(given).any()), trial, final, depth, edge_cost, pseudocount)
+        return Learner(data, bool(missing(given).any()), trial, final, depth, float(edge_cost), pseudocount)
 
     def grown(self, rows: Rows, splits: int) -> Builder:
         sizes = np.array([column.leaf.cardinality for column in rows.columns])
