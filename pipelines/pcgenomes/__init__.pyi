@@ -11,8 +11,6 @@ from .formats.outputs import output_suffix as output_suffix
 from .formats.outputs import require_output as require_output
 from .formats.store import Store as Store
 from .formats.store import create_store as create_store
-from .formats.vcf_writer import SiteBlock as SiteBlock
-from .formats.vcf_writer import write_vcf as write_vcf
 from .evaluation.evaluating import Evaluation as Evaluation
 from .evaluation.evaluating import evaluate as evaluate
 from .evaluation.report import report_paths as report_paths

@@ -146,7 +146,8 @@ def test_files_are_joined_by_sample_name(shell):
     assert calls_as_text(pg.open_cohort("out.vcz"))[-1] == ("3:5:A:C", ["0|0", "0|1", "1|0", "1|1"])
     assert "list several files in order" in shell.refusal("genomes prepare y.vcf x.vcf --out bad.vcz")
     Path("y.vcf").write_text(vcf(["3 5 A C 1|1 1|0 0|1"]))
-    assert "y.vcf lacks the samples 'D'" in shell.refusal("genomes prepare x.vcf y.vcf --out bad.vcz")
+    for files in ("x.vcf y.vcf", "y.vcf x.vcf"):
+        assert "y.vcf lacks the samples 'D'" in shell.refusal(f"genomes prepare {files} --out bad.vcz")
 
 
 @pytest.mark.parametrize(

@@ -180,7 +180,7 @@ def test_a_change_of_ploidy_is_stored_but_not_modelled():
 
 
 def test_a_few_unphased_heterozygotes_are_missing_on_both_haplotypes():
-    phased = [f"1 {at} A C 0|1 1|0 0|1" for at in range(30, 90)]
+    phased = [f"1 {at} A C 0|1 1|0 0|1" for at in range(30, 130)]
     text = vcf(["1 10 A C 0/1 1/1 ./1", "1 20 A C FORMAT=GT:PS 1|0:20 0|1:. 1|0", *phased])
     for cohort in (pg.open_cohort(saved(text)), pg.prepare("x.vcf", "a.vcz"), pg.prepare("a.vcz", "b.vcz")):
         assert calls_as_text(cohort) == naive_calls(text)
@@ -197,6 +197,8 @@ def test_an_unphased_cohort_is_not_modelled_unless_its_heterozygotes_are_given_u
     saved(PLAIN.replace("|", "/"))
     with pytest.raises(InputError, match=r"3 unphased heterozygotes among 3, first 'A' at 1:10:A:C.*Beagle"):
         pg.prepare("x.vcf", "a.vcz").haplotypes()
+    with pytest.raises(InputError, match="1 unphased heterozygotes in people whose haplotypes the list separates"):
+        pg.prepare("x.vcf", "b.vcz", selection=pg.Selection(["A_A"]), regions="1:10")
     cohort = pg.prepare("x.vcf", "b.vcz", filters=pg.Filters(unphased="missing"))
     assert cohort.haplotypes().T.tolist() == [[-1, -1, 1, 1, 0, 0], [-1, -1, 0, 0, -1, -1]]
     assert cohort.counts["made_missing"] == 3

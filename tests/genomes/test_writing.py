@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pcgenomes as pg
@@ -10,6 +11,8 @@ import pysam
 import pytest
 import zarr
 from pcgenomes.formats import exporting, store
+from pcgenomes.formats.encoding import Variants
+from pcgenomes.formats.vcf_writer import Encoder, header, write_stretches
 from vcf_text import calls_as_text, naive_calls, random_vcf
 
 from pccore import InputError
@@ -70,12 +73,12 @@ def test_dosages_and_info(name):
     random = np.random.default_rng(1)
     dosages, quality, flags = 2 * random.random((20, 5)), random.random(20), random.random(20) < 0.5
     dosages[0], quality[1] = [0, 2, np.nan, 1.9999, 0.05], np.nan
-    blocks = [
-        pg.SiteBlock(ROWS[:, part], dosages[part], {"R2": quality[part], "TYPED": flags[part]})
-        for part in (slice(7), slice(7, None))
-    ]
-    info = {"TYPED": 'A "flag"', "R2": "Quality"}
-    pg.write_vcf(name, SITES, "abcde", blocks, ploidy=PLOIDY, info=info, attributes={"note": "two\nlines"})
+    encoder, info = Encoder.of(Path(name), SITES), {"R2": (False, "Quality"), "TYPED": (True, 'A "flag"')}
+    stretches = [header(encoder, SITES, COHORT.samples, {"note": "two\nlines"}, True, info)]
+    for part in (slice(7), slice(7, None)):
+        calls, stated = COHORT.calls().at(part, slice(None)), {"R2": quality[part], "TYPED": flags[part]}
+        stretches.append(encoder(Variants(SITES[part], calls, dosages[part].astype(np.float32), stated)))
+    write_stretches(Path(name), SITES, stretches, overwrite=False)
     assert naive_calls(by_htslib(name)) == calls_as_text(COHORT)
     with pysam.VariantFile(name) as file:
         assert '##pccore={"note": "two\\nlines"}' in str(file.header)
@@ -93,8 +96,6 @@ def test_dosages_and_info(name):
         (lambda: pg.export(pg.cohort_from(ROWS[:2], samples=["a\tb"]), "x.vcf.gz"), r"sample 'a\\tb'"),
         (lambda: pg.export(pg.cohort_from(ROWS[:2], samples=["a b"]), "x.hapt"), "sample 'a b'"),
         (lambda: pg.export(pg.cohort_from(ROWS, SITES[::-1]), "x.bcf"), "comes after"),
-        (lambda: pg.write_vcf("x.bcf", SITES, "a", [pg.SiteBlock(ROWS[:2, :5])]), "cover 5 of its 20 sites"),
-        (lambda: pg.write_vcf("x.vcf", SITES, "a", [pg.SiteBlock(ROWS[:2], np.full((20, 1), 9))]), "outside 0 to 2"),
     ],
 )
 def test_a_failed_write_leaves_nothing(write, message):

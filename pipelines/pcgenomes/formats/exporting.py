@@ -61,12 +61,8 @@ def _encode(encoder: Encoder, stretch: Cohort) -> bytes:
 
 def _write_hapt(cohort: Cohort, path: Path, kind: str, mapper: Mapper, overwrite: bool) -> None:
     sites, zipped = cohort.sites, path.suffix.lower() == ".gz"
-    for what, texts in {
-        "sample": cohort.samples,
-        "kind": [kind],
-        "site's ID or contig": [*sites.id, *sites.contigs],
-    }.items():
-        require_plain(texts, what, r'[\s"]|^$')
+    require_plain([kind, *cohort.samples], "kind or sample", r"\s|^$")
+    require_plain([*sites.id, *sites.contigs], "site's ID or contig", r'[\s"]|^$')
     step = max(STRETCH_CALLS // len(sites), 1)
     blocks = [slice(start, start + step) for start in range(0, len(cohort), step)]
     with pc.atomic_path(path, overwrite) as temporary, pc.atomic_path(outputs.legend_path(path), overwrite) as legend:

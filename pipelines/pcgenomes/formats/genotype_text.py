@@ -18,7 +18,7 @@ def parse_calls(text: np.ndarray, genotypes: np.ndarray, phased: np.ndarray) -> 
     at, end = 0, len(text)
     for sample in range(len(phased)):
         if at + 3 < end and text[at + 3] == TAB and text[at + 1] == BAR:
-            first, second = np.int64(text[at]) - ZERO, np.int64(text[at + 2]) - ZERO
+            first, second = int(text[at]) - ZERO, int(text[at + 2]) - ZERO
             if 0 <= first <= 9 and 0 <= second <= 9:
                 genotypes[sample, 0], genotypes[sample, 1], phased[sample] = first, second, True
                 at += 4
@@ -34,7 +34,7 @@ def parse_calls(text: np.ndarray, genotypes: np.ndarray, phased: np.ndarray) -> 
                 at += 1
             start, allele = at, 0
             while ZERO <= text[at] <= ZERO + 9:
-                allele = min(10 * allele + (np.int64(text[at]) - ZERO), LARGEST_ALLELE)
+                allele = min(10 * allele + (int(text[at]) - ZERO), LARGEST_ALLELE)
                 at += 1
             if at == start:
                 if text[at] != DOT:
@@ -60,5 +60,5 @@ def parse_phase_sets(text: np.ndarray, place: int, sets: np.ndarray) -> None:
         elif byte == COLON:
             key += 1
         elif key == place and byte != DOT:
-            digit = np.int64(byte) - ZERO if ZERO <= byte <= ZERO + 9 else 0
-            sets[sample] = min(10 * max(np.int64(sets[sample]), 0) + digit, LAST_POSITION)
+            digit = int(byte) - ZERO if ZERO <= byte <= ZERO + 9 else 0
+            sets[sample] = min(10 * max(int(sets[sample]), 0) + digit, LAST_POSITION)

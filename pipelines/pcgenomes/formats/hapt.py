@@ -33,7 +33,7 @@ class Hapt(Source):
     def __init__(self, path: Path, legend: Path | None = None) -> None:
         self.path, self.contig_lengths, self.width = path, {}, 0
         rows: dict[str, list[int]] = {}
-        bits = []
+        bits: list[np.ndarray] = []
         with reading(path, zipfile.BadZipFile, RuntimeError):
             for number, line in enumerate(_lines(path), 1):
                 if line := line.removeprefix(BOM_UTF8).strip():

@@ -93,6 +93,7 @@ class Source(ABC):
 @contextmanager
 def reading(path: Path, *faults: type[Exception], where: Callable[[], str] = str) -> Iterator[None]:
     """Turn the errors of reading a damaged or absent file into a message."""
+    damage = (OSError, EOFError, zlib_ng.error, *faults)
     try:
         yield
     except InputError:
@@ -101,5 +102,5 @@ def reading(path: Path, *faults: type[Exception], where: Callable[[], str] = str
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} has text that is not UTF-8. Save it as UTF-8.") from error
-    except (OSError, EOFError, zlib_ng.error, *faults) as error:
+    except damage as error:
         raise InputError(f"{path} is cut short or corrupt{where()} ({error}). Download or make it again.") from error

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import zarr
@@ -105,7 +105,7 @@ class Store:
         return self._open("sample_haplotypes")[:].sum(axis=1)
 
     def _open(self, name: str) -> Any:
-        return open_array(self.path, name).with_config(EVERY_CHUNK)
+        return open_array(self.path, name, "r+").with_config(EVERY_CHUNK)
 
 
 def site_chunk(people: int) -> int:
@@ -117,14 +117,14 @@ def reading_zarr(path: Path) -> AbstractContextManager[None]:
     return reading(path, KeyError, ValueError, TypeError, IndexError, RuntimeError)
 
 
-def open_array(path: Path, name: str) -> Any:
+def open_array(path: Path, name: str, mode: Literal["r", "r+"] = "r") -> Any:
     """Zarr's metadata can name a codec that unpickles its chunks, which would run code."""
     metadata = next((file for file in (path / name / ".zarray", path / name / "zarr.json") if file.is_file()), None)
     if metadata is None:
         raise InputError(f"{path} has no array {name}, so it is not a whole VCF Zarr store. Make or copy it again.")
     if "pickle" in json.dumps(json.loads(metadata.read_bytes())).lower():
         raise InputError(f"{path / name} is pickled, and reading it could run code. Make the store with bio2zarr.")
-    return zarr.open_array(zarr.storage.LocalStore(path / name), mode="r+")
+    return zarr.open_array(path / name, mode=mode)
 
 
 def create_store(
@@ -143,7 +143,7 @@ def create_store(
     if Path(path).is_file() or any(Path(path).glob("*")):
         raise InputError(f"{path} exists. Choose another name.")
     stamp = {"vcf_zarr_version": VCF_ZARR_VERSION, "source": "pccore", "pccore": dict(attributes or {})}
-    folder = zarr.storage.LocalStore(path)
+    folder = zarr.storage.LocalStore(Path(path))
     group = zarr.create_group(folder, zarr_format=2, attributes=stamp)
     create = partial(_create, group, {"variants": site_chunk(len(people)), "samples": SAMPLE_CHUNK})
     for name, (dimensions, values) in _descriptions(sites, people).items():

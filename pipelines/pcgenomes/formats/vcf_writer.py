@@ -3,39 +3,25 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 import struct
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 import pccore as pc
-from pcgenomes.cohort import as_genotypes, checked_haplotypes
 from pcgenomes.formats import bgzf
 from pcgenomes.formats.encoding import Variants, bcf_records, vcf_lines
-from pcgenomes.formats.outputs import VCF_SUFFIXES, index_paths, output_suffix, require_output
+from pcgenomes.formats.outputs import VCF_SUFFIXES, index_paths, output_suffix
 from pcgenomes.formats.vcf import FIXED, htslib
-from pcgenomes.people import people_from
-from pcgenomes.pieces import Calls
 from pcgenomes.sites import Sites
 
 TABIX_POSITIONS = 2**29
 BATCH_BYTES = 2**22
-
-
-@dataclass(frozen=True)
-class SiteBlock:
-    """Neighbouring sites, for every sample."""
-
-    haplotypes: np.ndarray  # [haplotype, site], with a person's haplotypes in neighbouring rows. -1 is missing.
-    dosages: np.ndarray | None = None  # [site, sample], from 0 to 2.
-    info: Mapping[str, np.ndarray] = field(default_factory=dict)  # [site]: floats, or bool for a flag.
 
 
 @dataclass(frozen=True)
@@ -57,43 +43,15 @@ class Encoder:
         return data if self.suffix == ".vcf" else bgzf.compress(data)
 
 
-def write_vcf(
-    path: str | os.PathLike[str],
-    sites: Sites,
-    samples: Iterable[str],
-    blocks: Iterable[SiteBlock],
-    *,
-    ploidy: ArrayLike = 2,
-    info: Mapping[str, str] | None = None,
-    attributes: Mapping[str, Any] | None = None,
-    overwrite: bool = False,
-) -> None:
-    """Write phased calls as .vcf, .vcf.gz or .bcf. `blocks` cover `sites` in order; `info` describes fields."""
-    people, encoder = people_from(samples, ploidy), Encoder.of(Path(path), sites)
-    require_output(path, overwrite)
-
-    def stretches() -> Iterator[bytes]:
-        done = 0
-        for block in blocks:
-            stop = done + np.shape(block.haplotypes)[-1]
-            variants = _variants(block, sites[done:stop], people.ploidy, info or {})
-            if not done:
-                yield header(encoder, sites, people.names, attributes, _field_lines(variants, info or {}))
-            yield encoder(variants)
-            done = stop
-        if done != len(sites):
-            raise pc.InputError(f"The blocks for {path} cover {done:,} of its {len(sites):,} sites. Give them all.")
-
-    write_stretches(Path(path), sites, stretches(), overwrite)
-
-
 def header(
     encoder: Encoder,
     sites: Sites,
     samples: np.ndarray,
     attributes: Mapping[str, Any] | None,
-    fields: Iterable[str] = (),
+    dosages: bool = False,
+    info: Mapping[str, tuple[bool, str]] | None = None,
 ) -> bytes:
+    """`info` tells whether each field is a flag, and describes it, in the order that the records have them."""
     require_plain(samples, "sample", r"[\t\r\n\0]|^$")
     require_plain(sites.contigs, "contig", r"""[\s\0,<>"'\\]|^#|^$""")
     require_plain([*sites.id, *sites.ref, *sites.alt], "site's ID or allele", r"[\t\r\n\0]|^$")
@@ -105,7 +63,7 @@ def header(
         *(f"##contig=<ID={name}{f',length={length}' if length else ''}>" for name, length in lengths.items()),
         '##FILTER=<ID=PASS,Description="All filters passed">',
         '##FORMAT=<ID=GT,Number=1,Type=String,Description="Genotype">',
-        *fields,
+        *_field_lines(dosages, info or {}),
         "\t".join([*FIXED, *samples]),
     ]
     text = "\n".join([*lines, ""]).encode()
@@ -114,12 +72,12 @@ def header(
     return encoder.packed(text)
 
 
-def _field_lines(block: Variants, info: Mapping[str, str]) -> Iterator[str]:
-    """In the order of BCF's keys."""
-    yield '##FORMAT=<ID=DS,Number=A,Type=Float,Description="Expected copies of the ALT allele">'
-    require_plain(info, "INFO field", r"\W|^$")
-    for name, description in info.items():
-        kind = "Number=0,Type=Flag" if block.info[name].dtype == bool else "Number=1,Type=Float"
+def _field_lines(dosages: bool, info: Mapping[str, tuple[bool, str]]) -> Iterator[str]:
+    """BCF's keys count these lines, so INFO always has that of DS before it."""
+    if dosages or info:
+        yield '##FORMAT=<ID=DS,Number=A,Type=Float,Description="Expected copies of the ALT allele">'
+    for name, (flag, description) in info.items():
+        kind = "Number=0,Type=Flag" if flag else "Number=1,Type=Float"
         yield f"##INFO=<ID={name},{kind},Description={json.dumps(description)}>"
 
 
@@ -147,19 +105,6 @@ def write_stretches(path: Path, sites: Sites, stretches: Iterable[bytes], overwr
 def require_plain(texts: Iterable[str], kind: str, forbidden: str) -> None:
     for text in filter(re.compile(forbidden).search, texts):
         raise pc.InputError(f"The {kind} {text!r} is empty or has a character that this format forbids. Rename it.")
-
-
-def _variants(block: SiteBlock, sites: Sites, ploidy: np.ndarray, info: Iterable[str]) -> Variants:
-    rows = checked_haplotypes(block.haplotypes)
-    dosages = None if block.dosages is None else np.ascontiguousarray(block.dosages, np.float32)
-    if rows.shape != (ploidy.sum(), len(sites)) or (dosages is not None and dosages.shape != (len(sites), len(ploidy))):
-        raise pc.InputError(
-            f"A block of shape {rows.shape} does not fit {len(ploidy):,} samples and {len(sites):,} sites."
-        )
-    if dosages is not None and ((dosages < 0) | (dosages > 2.0001)).any():
-        raise pc.InputError(f"A dosage near {sites.label(0)} lies outside 0 to 2.")
-    calls = Calls(as_genotypes(rows, ploidy), np.ones((len(sites), len(ploidy)), bool))
-    return Variants(sites, calls, dosages, {name: np.asarray(block.info[name]) for name in info})
 
 
 def _batches(records: Iterable[bytes]) -> Iterator[bytes]:

@@ -60,7 +60,7 @@ class Vcz(Source):
         )
         ids = self._optional("variant_id", part, np.full(len(position), ".")).tolist()
         filters = self._optional("variant_filter", part, np.zeros((len(position), 1), bool))
-        failed = filters[:, 1:].any(axis=1)  # PASS is always first.
+        failed = filters[:, 1:].sum(axis=1)  # PASS is always first.
         return [
             Record(names[number], at, name or ".", [text for text in texts if text not in ("", ".")], not fails)
             for number, at, name, texts, fails in zip(contig, position, ids, alleles, failed, strict=True)

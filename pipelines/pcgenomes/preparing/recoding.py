@@ -33,7 +33,7 @@ def recode(
         heterozygous = unphased = made_missing = missing = alt = called = 0
         first_unphased = faulty = -1
         for person in range(len(columns)):
-            a, b = np.int64(raw[record, columns[person], 0]), np.int64(raw[record, columns[person], 1])
+            a, b = int(raw[record, columns[person], 0]), int(raw[record, columns[person], 1])
             if max(a, b) >= alleles or b == POLYPLOID:
                 faulty = person
             if max(a, b) >= 0 and first_of_ploidy[person, int(b != ABSENT)] < 0:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pccore import InputError
-from pcgenomes.cohort import Cohort
+from pcgenomes.cohort import MOST_UNPHASED, Cohort
 from pcgenomes.formats.records import Region, Source
 from pcgenomes.formats.sources import open_source
 from pcgenomes.parallel import Mapper
@@ -82,6 +82,8 @@ def scan(
     groups = selection.cohorts(first.people, first.path)
     tasks: list[Task] = []
     for source in sources:
+        if selection.samples is None:
+            _require_samples(source.people.names, source, first)
         choices = [_choice(group, first, source) for group in groups]
         for part in source.parts(regions):
             tasks.append(Task(source, part, regions, filters, choices, scratch and scratch / str(len(tasks))))
@@ -100,10 +102,14 @@ def scan(
 
     kept = ~sites.repeats()
     whole.ledger.dropped += Counter(duplicate=int((~kept).sum()))
-    return [
-        _cohort(first, group, harvest, sites, kept, whole.ledger)
-        for group, harvest in zip(groups, whole.harvests, strict=True)
-    ]
+    cohorts = [_cohort(first, *pair, sites, kept, whole.ledger) for pair in zip(groups, whole.harvests, strict=True)]
+    for counts in (cohort.counts for cohort in cohorts if filters.unphased == "keep"):
+        if counts["made_missing"] > MOST_UNPHASED * counts["heterozygous"]:
+            raise InputError(
+                f"{first.path} has {counts['made_missing']:,} unphased heterozygotes in people whose haplotypes the "
+                "list separates. Phase it with Beagle or SHAPEIT, or make those calls missing with --unphased missing."
+            )
+    return cohorts
 
 
 def _read_part(task: Task) -> Reading:
@@ -129,16 +135,20 @@ def _choice(group: People, first: Source, source: Source) -> Choice:
     """Where the group's haplotypes are in `source`, whose samples may be in another order than the first file's."""
     index = {name: column for column, name in enumerate(source.people.names)}
     chosen = group.present.any(axis=1)
-    if absent := [name for name in group.names[chosen] if name not in index]:
-        raise InputError(
-            f"{source.path} lacks the samples {some(absent)} of {first.path}. The files must hold other sites of the "
-            "same people: choose the shared ones with --samples, or join other people with `bcftools merge`."
-        )
+    _require_samples(group.names[chosen], first, source)
     columns = np.array([index[name] for name in group.names[chosen]])
     held, wanted = source.people.present[columns], group.present[chosen]
     if (held != first.people.present[chosen]).any():
         raise InputError(f"{source.path} and {first.path} hold different haplotypes. Prepare them with the same lists.")
     return Choice(columns, np.where((wanted == held).all(axis=1), recoding.BOTH, wanted.argmax(axis=1)))
+
+
+def _require_samples(names: np.ndarray, origin: Source, source: Source) -> None:
+    if absent := sorted(set(names) - set(source.people.names)):
+        raise InputError(
+            f"{source.path} lacks the samples {some(absent)} of {origin.path}. The files must hold other sites of the "
+            "same people: choose the shared ones with --samples, or join other people with `bcftools merge`."
+        )
 
 
 def _require_sites(sites: Sites, sources: Sequence[Source], regions: Sequence[Region], ledger: Ledger) -> None:
@@ -160,7 +170,7 @@ def _require_sites(sites: Sites, sources: Sequence[Source], regions: Sequence[Re
 
 
 def _cohort(source: Source, group: People, harvest: Harvest, sites: Sites, kept: np.ndarray, ledger: Ledger) -> Cohort:
-    chosen = group.present.any(axis=1)
+    chosen = np.flatnonzero(group.ploidy)
     people, tallies, sites = group[chosen], np.concatenate(harvest.tallies)[kept], sites[kept]
     haploid, diploid = harvest.first_of_ploidy.astype(bool).T
     single = haploid & ~diploid & source.people.present[chosen].all(axis=1)
