@@ -22,3 +22,8 @@ from .imputation.imputing import Imputation as Imputation
 from .imputation.imputing import impute as impute
 from .simulation.simulating import Simulation as Simulation
 from .simulation.simulating import simulate as simulate
+from .model import Model as Model
+from .model import Window as Window
+from .runs import load_model as load_model
+from .scoring import score as score
+from .training import train as train

@@ -168,6 +168,7 @@ def test_files_are_joined_by_sample_name(shell):
         ("--panel list", "Samples of 2020\n" + PANEL, "no column named super_pop or pop"),
         ("--panel list", "A EUR\nB AFR\nC NA\n", "no population for 'C', 'D'"),
         ("--panel list", "A EUR\nA AFR\n", "line 2 puts 'A' in a second population"),
+        ("--panel list", "A EUR\nB eur\n", "line 2 has 'eur', and an earlier one 'EUR'"),
         ("--test-fraction 0.5", "", "--test-out"),
         ("--test-fraction 0.01 --test-out t.vcz", "", "one side empty"),
         ("--test-fraction 20 --test-out t.vcz", "", "above 0 and below 1"),

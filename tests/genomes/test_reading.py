@@ -122,6 +122,7 @@ def test_other_spellings_give_the_same(text):
         ("", "is empty"),
         ("My genomes\n" + PLAIN, "starts with 'My genomes.*not with a VCF header"),
         (PLAIN.replace("\t", " "), "header line.*separated by tabs"),
+        (PLAIN.replace("\n", "\r"), "carriage return alone"),
         (PLAIN.replace("\tB\t", "\tA\t"), "2 samples named 'A'"),
         (PLAIN.encode().replace(b"\tB\t", b"\t\xe9\t"), "not UTF-8"),
         (vcf([]), "no records"),

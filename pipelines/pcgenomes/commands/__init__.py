@@ -4,6 +4,8 @@ from pccore.cli import command, command_group
 from pcgenomes.commands.evaluate import evaluate
 from pcgenomes.commands.impute import impute
 from pcgenomes.commands.prepare import prepare
+from pcgenomes.commands.score import score
+from pcgenomes.commands.train import train
 from pcgenomes.commands.simulate import simulate
 
 HELP = """Artificial genomes and imputation, from phased cohorts.
@@ -17,6 +19,8 @@ Example:
 
 app = command_group(HELP)
 command(app)(prepare)
+command(app)(train)
+command(app)(score)
 command(app)(simulate)
 command(app)(evaluate)
 command(app)(impute)

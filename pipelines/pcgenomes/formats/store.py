@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import zarr
@@ -105,7 +105,7 @@ class Store:
         return self._open("sample_haplotypes")[:].sum(axis=1)
 
     def _open(self, name: str) -> Any:
-        return open_array(self.path, name, "r+").with_config(EVERY_CHUNK)
+        return open_array(self.path, name).with_config(EVERY_CHUNK)
 
 
 def site_chunk(people: int) -> int:
@@ -117,14 +117,14 @@ def reading_zarr(path: Path) -> AbstractContextManager[None]:
     return reading(path, KeyError, ValueError, TypeError, IndexError, RuntimeError)
 
 
-def open_array(path: Path, name: str, mode: Literal["r", "r+"] = "r") -> Any:
+def open_array(path: Path, name: str) -> Any:
     """Zarr's metadata can name a codec that unpickles its chunks, which would run code."""
     metadata = next((file for file in (path / name / ".zarray", path / name / "zarr.json") if file.is_file()), None)
     if metadata is None:
         raise InputError(f"{path} has no array {name}, so it is not a whole VCF Zarr store. Make or copy it again.")
     if "pickle" in json.dumps(json.loads(metadata.read_bytes())).lower():
         raise InputError(f"{path / name} is pickled, and reading it could run code. Make the store with bio2zarr.")
-    return zarr.open_array(path / name, mode=mode)
+    return zarr.open_array(path / name, mode="r+")
 
 
 def create_store(

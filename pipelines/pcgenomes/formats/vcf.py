@@ -112,6 +112,8 @@ class Vcf(Source):
                 self.contig_lengths[name[1].decode()] = int(length[1]) if length else None
             if line and not line.startswith(b"##"):
                 break
+        if b"\r" in line:
+            raise InputError(f"{self.path} ends its lines with a carriage return alone. Save it with Unix line breaks.")
         columns = line.decode().split("\t")
         if [name.upper() for name in columns[:9]] not in (FIXED, FIXED[:8]):
             raise InputError(

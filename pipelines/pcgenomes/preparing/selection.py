@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
@@ -118,11 +119,18 @@ class Selection:
                 f"{some(header, 12)}. Start it with a header, and name the column of labels with --panel-column."
             )
         labels: dict[str, str] = {}
+        spellings: dict[str, str] = {}
         for number, cells in rows:
             if len(cells) > len(header):
                 raise InputError(f"{path}, line {number} has more cells than the first. Separate the cells with tabs.")
             name, value = ([*cells, *[""] * len(header)][column] for column in (sample, label))
-            if value not in NO_LABEL and labels.setdefault(name, value) != value:
+            if value in NO_LABEL:
+                continue
+            if (usual := spellings.setdefault(normalize("NFKC", value).casefold().rstrip("."), value)) != value:
+                raise InputError(
+                    f"{path}, line {number} has {value!a}, and an earlier one {usual!a}. Spell them alike."
+                )
+            if labels.setdefault(name, value) != value:
                 raise InputError(f"{path}, line {number} puts {name!r} in a second population. Keep one.")
         return labels
 
