@@ -25,6 +25,7 @@ from .circuit.verbs import sum as sum
 from .distributed.workers import WorkerError as WorkerError
 from .distributed.workers import Workers as Workers
 from .distributed.workers import start_workers as start_workers
+from .distributed.workers import using_workers as using_workers
 from .errors import InputError as InputError
 from .inference.flows import edge_flows as edge_flows
 from .inference.flows import flows as flows
@@ -80,6 +81,7 @@ from .storage.run import RunFolder as RunFolder
 from .storage.stores import import_data as import_data
 from .storage.writers import to_table as to_table
 from .storage.writers import write_rows as write_rows
+from .structures.clusters import cluster_rows as cluster_rows
 from .structures.hidden import hclt as hclt
 from .structures.hidden import hmm as hmm
 from .structures.hidden import mixture as mixture

@@ -59,6 +59,10 @@ class Circuit:
         """Children come before their parents, and the root is last."""
         return [Block(self, number) for number in range(self.structure.blocks)]
 
+    @property
+    def root(self) -> "Block":
+        return Block(self, self.structure.blocks - 1)
+
     def with_parameters(self, parameters: Tensor) -> "Circuit":
         return Circuit(self.structure, parameters)
 

@@ -5,13 +5,15 @@ Importing this module loads neither torch nor Ray, so a command can start its wo
 
 import re
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from importlib.util import find_spec
 from numbers import Integral
+from typing import Any
 
 from pccore.distributed.interface import Partial, Shards, WorkerError, Workers
 from pccore.errors import InputError
 
-__all__ = ["Partial", "Shards", "WorkerError", "Workers", "start_workers"]
+__all__ = ["Partial", "Shards", "WorkerError", "Workers", "start_workers", "using_workers"]
 
 
 def start_workers(
@@ -38,6 +40,15 @@ def start_workers(
     from pccore.distributed.remote import RayWorkers
 
     return RayWorkers(workers, threads, address, device)
+
+
+def using_workers(workers: int | Workers | None, **settings: Any) -> AbstractContextManager[Workers]:
+    """For a `with` statement: workers that are already started, which stay open, or else `start_workers`' own."""
+    if not isinstance(workers, Workers):
+        return start_workers(workers, **settings)
+    if any(settings.values()):
+        raise InputError("These workers are already started. Give threads, address and device to `start_workers`.")
+    return nullcontext(workers)
 
 
 def _positive(name: str, value: int | None) -> int | None:

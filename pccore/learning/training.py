@@ -3,8 +3,8 @@
 import os
 import warnings
 import zlib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from pccore.circuit.circuit import Circuit
 from pccore.circuit.determinism import is_deterministic
 from pccore.circuit.families import DiscretizedLogistic
 from pccore.circuit.scopes import require_tractable
-from pccore.distributed.workers import Workers, start_workers
+from pccore.distributed.workers import Workers, using_workers
 from pccore.errors import InputError
 from pccore.inference.evidence import missing, rows_for
 from pccore.inference.flows import row_weights
@@ -67,7 +67,7 @@ def fit(
     _require_counts(epochs=(epochs, 1), rounds=(rounds, 0), seed=(seed, 0))
     require_fraction(fraction)
     rank, folder = named_importance(importance, seed), RunFolder(run) if isinstance(run, str | os.PathLike) else run
-    with _workers(workers, threads, address, device) as team:
+    with using_workers(workers, threads=threads, address=address, device=device) as team:
         data, held = _data(circuit, train), None if valid is None else _data(circuit, valid)
         trainer = _trainer(circuit, team, data, held, row_weights(weights, len(data)), optimizer, epochs, seed, rounds)
 
@@ -120,7 +120,7 @@ def shrink(
     if not loss >= 0:
         raise InputError(f"`loss` must be 0 or more, such as 0.01 for 1%; got {loss}.")
     rank, callbacks, home = named_importance(importance, seed), list(callbacks), circuit.parameters.device
-    with _workers(workers, threads, address, device) as team:
+    with using_workers(workers, threads=threads, address=address, device=device) as team:
         data, held = _data(circuit, train), None if valid is None else _data(circuit, valid)
         optimizer = optimizer or StepwiseEM(step=0.1, final_step=0.02)
         trainer = _trainer(circuit, team, data, held, row_weights(weights, len(data)), optimizer, epochs, seed, 0)
@@ -194,22 +194,6 @@ def _importance(circuit: Circuit, rank: Importance, trainer: Trainer, data: Data
     flows = trainer.workers.flows(circuit, *trainer.train).flows
     assert flows is not None
     return flows[: circuit.edges]
-
-
-@contextmanager
-def _workers(
-    workers: int | Workers | None, threads: int | None, address: str | None, device: str | None
-) -> Iterator[Workers]:
-    """Workers that the caller started stay open."""
-    if isinstance(workers, Workers) and (threads or address or device):
-        raise InputError("These workers are already started. Give threads, address and device to `start_workers`.")
-    given = isinstance(workers, Workers)
-    with (
-        nullcontext(workers)
-        if given
-        else start_workers(workers, threads=threads, address=address, device=device) as team
-    ):  # type: ignore[arg-type]
-        yield team  # type: ignore[misc]
 
 
 def _data(circuit: Circuit, data: Data) -> Dataset:

@@ -1,0 +1,24 @@
+"""Which default model suits a cohort."""
+
+import numpy as np
+
+import pccore as pc
+from pcgenomes.models.dense import Panel, block_chains
+from pcgenomes.models.groups import held_out
+
+_PEOPLE, _SITES = 1000, 500
+
+
+def better_model(panel: Panel, seed: int) -> str:
+    """A small, quick version of each is tried on some people and the sites in the middle."""
+    first = max(0, (len(panel.contigs) - _SITES) // 2)
+    sites, some = slice(first, first + _SITES), held_out(panel.owner, _PEOPLE / (panel.owner.max() + 1), seed)
+    rows, owner = panel.haplotypes[some, sites], panel.owner[some]
+    held = held_out(owner, 0.2, seed + 1)
+    train, fit = pc.dataset(rows[~held], leaves=pc.Bernoulli()), {"seed": seed, "workers": 1}
+    small = Panel(rows[~held], owner[~held], np.zeros(len(train), int), panel.contigs[sites])
+    tried = {
+        "blocks": block_chains(small, epochs=3, stage=lambda _: None, **fit),
+        "ancestry": pc.fit(pc.hclt(train, seed=seed), train, epochs=8, **fit),
+    }
+    return max(tried, key=lambda name: float(pc.log_prob(tried[name], rows[held]).mean()))
