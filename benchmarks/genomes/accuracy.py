@@ -17,7 +17,7 @@ def sites_by_bin(frequencies: np.ndarray) -> list[np.ndarray]:
 def pooled_r2(dosages: np.ndarray, truth: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
     """For each bin, the squared correlation of imputed and true copies of the minor allele, over all its calls.
 
-    `dosages` and `truth` are [person, hidden site] copies of ALT, from 0 to 2. `frequencies` are ALT's in the reference.
+    `dosages` and `truth` are [person, hidden site] copies of ALT, from 0 to 2. `frequencies` are the reference's.
     """
     guess, real = (np.where(frequencies > 0.5, 2 - copies, copies) for copies in (dosages, truth))
     return np.array(

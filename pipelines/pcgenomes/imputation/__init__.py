@@ -1,0 +1,1 @@
+"""Imputation: exact posteriors for the sites that a target lacks."""

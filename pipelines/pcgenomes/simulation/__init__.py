@@ -1,0 +1,1 @@
+"""Artificial genomes, drawn in resumable blocks."""
