@@ -109,8 +109,8 @@ def read_legend(path: Path) -> list[Record]:
         name, position, ref, alt = (row.get(column or "", "") for column in wanted)
         if len(cells) != len(header) or not re.fullmatch("[0-9]{1,10}", position) or int(position) > LAST_POSITION:
             raise InputError(f"{path}, line {number} needs {len(header)} values, with a whole position. Repair it.")
-        from_id = re.match(rf"(?!rs\d)([^:]+):{position}(?!\d)", name)
-        contig = row.get("chrom") or row.get("chr") or (from_id and from_id[1])
+        from_id = re.match(r"(?!rs\d)([^:]+):(\d+)", name)
+        contig = row.get("chrom") or row.get("chr") or (from_id and from_id[2] == position and from_id[1])
         if not contig:
             raise InputError(f"{path}, line {number}: the id {name!r} names no chromosome. Add a column named chrom.")
         records.append(Record(contig, int(position), name, [ref, alt]))

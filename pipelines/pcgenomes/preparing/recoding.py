@@ -28,19 +28,27 @@ def recode(
     phased = np.empty((len(plan), len(columns)), np.bool_)
     tallies = np.empty((len(plan), TALLIES), np.int64)
     first_of_ploidy = np.full((len(columns), 2), -1, np.int64)
+    settled = np.zeros(len(columns), np.bool_)  # Kept whole, and already seen to be diploid.
     for site in range(len(plan)):
         record, allele, alleles = plan[site]
         heterozygous = unphased = made_missing = missing = alt = called = 0
         first_unphased = faulty = -1
+        calls, marks, out, out_phased = raw[record], raw_phased[record], genotypes[site], phased[site]
         for person in range(len(columns)):
-            a, b = int(raw[record, columns[person], 0]), int(raw[record, columns[person], 1])
+            column = np.uint64(columns[person])  # Unsigned, so that Numba does not test for a negative index.
+            a, b = int(calls[column, 0]), int(calls[column, 1])
+            if (a | b) >> 1 == 0 and allele == 1 and marks[column] and settled[person]:  # Nearly every call.
+                out[person, 0], out[person, 1], out_phased[person] = a, b, True
+                heterozygous, alt, called = heterozygous + (a ^ b), alt + a + b, called + 2
+                continue
             if max(a, b) >= alleles or b == POLYPLOID:
                 faulty = person
             if max(a, b) >= 0 and first_of_ploidy[person, int(b != ABSENT)] < 0:
                 first_of_ploidy[person, int(b != ABSENT)] = site
+                settled[person] = first_of_ploidy[person, 1] >= 0 and slots[person] == BOTH
             a = int(a == allele) if a >= 0 else MISSING
             b = int(b == allele) if b >= 0 else b
-            known = raw_phased[record, columns[person]] or b == ABSENT
+            known = marks[column] or b == ABSENT
             heterozygous += a != b and b != ABSENT
             if not known and a != b:
                 if hide_unphased or slots[person] != BOTH:
@@ -49,7 +57,7 @@ def recode(
                     first_unphased, unphased = first_unphased if unphased else person, unphased + 1
             if slots[person] != BOTH:
                 a, b, known = max(b if slots[person] else a, MISSING), ABSENT, True
-            genotypes[site, person, 0], genotypes[site, person, 1], phased[site, person] = a, b, known
+            out[person, 0], out[person, 1], out_phased[person] = a, b, known
             missing += int(a == MISSING) + int(b == MISSING)
             alt += int(a == 1) + int(b == 1)
             called += int(a >= 0) + int(b >= 0)
