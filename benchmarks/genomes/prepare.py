@@ -6,10 +6,10 @@ Every figure is a whole command on one thread, from its start to its exit. The p
 
 import argparse
 import os
-import statistics
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
+from typing import NamedTuple
 
 import numpy as np
 import pcgenomes as pg
@@ -29,14 +29,19 @@ WATCH = """
 import resource, subprocess, sys, time
 start = time.perf_counter()
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - start, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024 / 1e6)
 """
 
 
-def cost(*command: str | Path) -> tuple[float, float]:
-    """Seconds, and the most megabytes that a process held."""
-    seconds, megabytes = map(float, run([sys.executable, "-c", WATCH, *command]).split())
-    return seconds, megabytes
+class Cost(NamedTuple):
+    seconds: float
+    processor_seconds: float  # These depend little on what else the machine is doing.
+    megabytes: float
+
+
+def cost(*command: str | Path) -> Cost:
+    return Cost(*map(float, run([sys.executable, "-c", WATCH, *command], timeout=3600).split()))
 
 
 def beside_bio2zarr(folder: Path, repeats: int) -> Table:
@@ -48,16 +53,17 @@ def beside_bio2zarr(folder: Path, repeats: int) -> Table:
         costs = []
         for _ in range(repeats):
             ours, theirs = (Path(mkdtemp(dir=folder)) / "cohort.vcz" for _ in range(2))
-            costs.append(cost(*PREPARE, source, "--out", ours) + cost(VCF2ZARR, "convert", "-Qp0", source, theirs))
-        seconds, megabytes, peer_seconds, peer_megabytes = map(statistics.median, zip(*costs, strict=True))
+            costs.append([cost(*PREPARE, source, "--out", ours), cost(VCF2ZARR, "convert", "-Qp0", source, theirs)])
+        own, peer = map(Cost._make, np.median(costs, axis=0).tolist())
         rows.append(
             {
                 "File": source.name,
-                "pccore": Figure(seconds, SECONDS),
-                "bio2zarr": Figure(peer_seconds, SECONDS),
-                "Speed": Figure(peer_seconds / seconds, TIMES, must=2),
-                "pccore, MB": Figure(megabytes),
-                "bio2zarr, MB": Figure(peer_megabytes),
+                "pccore": Figure(own.seconds, SECONDS),
+                "bio2zarr": Figure(peer.seconds, SECONDS),
+                "Speed": Figure(peer.seconds / own.seconds, TIMES, must=2),
+                "In processor time": Figure(peer.processor_seconds / own.processor_seconds, TIMES),
+                "pccore, MB": Figure(own.megabytes),
+                "bio2zarr, MB": Figure(peer.megabytes),
                 "Sites compared": Figure(same_calls(ours, theirs)),
             }
         )
@@ -86,7 +92,7 @@ def enlarged(path: Path, people: int, sites: int) -> None:
 
 def growth(folder: Path) -> Table:
     rows: list[Row] = []
-    smallest: dict[str, tuple[float, float]] = {}
+    smallest: dict[str, Cost] = {}
     for people, sites in SIZES:
         place = Path(mkdtemp(dir=folder))
         enlarged(place / "made.vcz", people, sites)
@@ -96,17 +102,20 @@ def growth(folder: Path) -> Table:
             "prepare from .vcf.gz": (*PREPARE, place / "made.vcf.gz", "--out", place / "read.vcz"),
         }
         for job, command in jobs.items():
-            seconds, megabytes = cost(*command)
-            first = smallest.setdefault(job, (seconds, megabytes))
+            seconds, processor_seconds, megabytes = spent = cost(*command)
+            first = smallest.setdefault(job, spent)
             rows.append(
                 {
                     "Job": job,
                     "People": Figure(people),
                     "Sites": Figure(sites),
                     "Time": Figure(seconds, SECONDS),
+                    "Processor time": Figure(processor_seconds, SECONDS),
                     "MB": Figure(megabytes),
-                    "Growth in time": Figure(seconds / first[0], TIMES, must=10, under=True),
-                    "Growth in memory": Figure(megabytes / first[1], TIMES, must=10, under=True),
+                    "Growth in processor time": Figure(
+                        processor_seconds / first.processor_seconds, TIMES, must=10, under=True
+                    ),
+                    "Growth in memory": Figure(megabytes / first.megabytes, TIMES, must=10, under=True),
                 }
             )
     return Table("Ten times the people, and ten times the sites", "One run each.", rows)
