@@ -49,6 +49,9 @@ def _summary(values: dict[str, Any]) -> list[str]:
         failed = [name for name, check in each["privacy"]["checks"].items() if not check["passed"]]
         rows.append((each["name"], *_scores(each), f"FAILED: {', '.join(failed)}" if failed else "passed"))
     lines = table([("set", *SHOWN, "privacy"), *rows])
+    for each in values["sets"]:
+        if each["privacy"]["passed"] and (attack := each["privacy"]["stretch_membership"])["auc"] > attack["auc_limit"]:
+            lines.append(f"Short stretches of {each['name']} hint at who was trained on (AUC {attack['auc']:.2f}).")
     if model := values["model"]:
         verdict = "passes the membership check" if model["passed"] else "tells who was in the training set"
         lines.append(f"The model's likelihood {verdict} (AUC {model['membership']['auc']:.2f}).")

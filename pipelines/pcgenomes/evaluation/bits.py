@@ -8,7 +8,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.extending import intrinsic
+from numba import extending
 
 BLOCK = 1 << 24  # Alleles or distances held at once.
 TILE = 16  # Rows that stay in the cache while all others pass.
@@ -38,6 +38,12 @@ class Bits:
         """int8 [row, length], with -1 where missing."""
         alt = _flags(self.alt, self.length).view(np.int8)
         return alt if self.known is None else alt + _flags(self.known, self.length).view(np.int8) - 1
+
+    def stretch(self, start: int, length: int) -> Bits:
+        """Both are multiples of 64."""
+        words = slice(start // 64, (start + length) // 64)
+        known = None if self.known is None else self.known[:, words].copy()
+        return Bits(self.alt[:, words].copy(), known, min(length, self.length - start))
 
     def transposed(self) -> Bits:
         known = None if self.known is None else _transpose(self.known)[: self.length]
@@ -101,9 +107,10 @@ def _flags(words: np.ndarray, length: int) -> np.ndarray:
 
 
 _compiled: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
+_instruction: Any = extending.intrinsic
 
 
-@intrinsic
+@_instruction
 def _popcount(_context: Any, word: Any) -> Any:
     return numba.int64(word), lambda _context, builder, _signature, arguments: builder.ctpop(arguments[0])
 

@@ -92,6 +92,7 @@ def evaluate(
     entries = []
     for i, (each, near) in enumerate(zip(sets, nearness, strict=True)):
         leaks = privacy.judge(near, real) | privacy.neighbour_scores(each.sample, real, size, seed)
+        leaks["stretch_membership"] = privacy.stretch_membership(each.sample, real, seed)
         leaks["closest"] = _closest(near, cohorts[2 + i], cohorts[0])
         entries.append(_described(each) | comparisons[1 + i].scores | places[2 + i] | {"privacy": leaks})
     attack = likelihoods and _model_attack(*likelihoods)
@@ -154,7 +155,7 @@ def _baseline(train: Reader, test: Reader) -> privacy.Baseline:
 def _scorer(
     source: str | os.PathLike[str] | Model, sites: Sites, train: str
 ) -> Callable[[Bits, np.random.Generator], np.ndarray]:
-    from pcgenomes.model import load_model
+    from pcgenomes.runs import load_model  # It loads torch.
 
     model = load_model(source)
     columns = match_sites(sites, model.sites, train, "the model")

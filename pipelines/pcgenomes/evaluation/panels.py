@@ -23,7 +23,7 @@ STYLE = {
     "lines.linewidth": 1.4,
 }
 NARROW, WIDE, HEIGHT = 2.7, 5.0, 2.5  # Inches.
-LEFT, BOTTOM, PAD = 0.62, 0.45, 0.13
+LEFT, BOTTOM, PAD = 0.68, 0.45, 0.13
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def diagonal(axes: Axes, low: float, high: float) -> None:
 def contours(axes: Axes, points: np.ndarray, bounds: np.ndarray, colour: str) -> None:
     """Lines around the densest half and nine tenths of the points."""
     counts, x, y = np.histogram2d(points[:, 0], points[:, 1], 64, bounds)
-    density = gaussian_filter(counts, 1.5)
+    density = gaussian_filter(counts, 2)
     ranked = np.sort(density, axis=None)
     levels = np.unique(ranked[np.searchsorted(ranked.cumsum(), ranked.sum() * np.array([0.1, 0.5]))])
     axes.contour((x[1:] + x[:-1]) / 2, (y[1:] + y[:-1]) / 2, density.T, levels, colors=colour, linewidths=1.1)

@@ -22,6 +22,7 @@ LEAST_DISTANCE = 0.95  # Of held-out people's. AGs that are a little too typical
 MANY = 2000
 DRAWS = 5
 MOST_DRAWN = 2000
+STRETCH, MOST_STRETCHES = 256, 32
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,18 @@ def judge(near: Nearness, real: Baseline) -> dict[str, Any]:
     }
 
 
+def stretch_membership(artificial: Bits, real: Baseline, seed: int) -> dict[str, float]:
+    """The attack with a nearest AG for each stretch of sites, which sees through AGs pieced together from people."""
+    rng = np.random.default_rng(seed)
+    starts = STRETCH * some(-(-artificial.length // STRETCH), MOST_STRETCHES, rng)
+
+    def scores(side: Bits) -> np.ndarray:
+        drawn = side[some(len(side), MOST_DRAWN // 2, rng)]
+        return -np.sum([nearest(drawn.stretch(at, STRETCH), artificial.stretch(at, STRETCH))[0] for at in starts], 0)
+
+    return membership(scores(real.train), scores(real.test))
+
+
 def membership(members: np.ndarray, others: np.ndarray) -> dict[str, float]:
     """How well a higher score tells training haplotypes from held-out ones."""
     wins, losses = _share_below(others, members), _share_below(members, others)
@@ -154,7 +167,7 @@ def neighbour_scores(artificial: Bits | None, real: Baseline, size: int, seed: i
         train, test = real.train[order[:size]], real.test[some(len(real.test), size, rng)]
         ours = real.train[order[-size:]] if artificial is None else artificial[some(len(artificial), size, rng)]
         truth, synthetic = adversarial_accuracy(train, ours)
-        on_train, on_test = (truth + synthetic) / 2, np.mean(adversarial_accuracy(test, ours))
+        on_train, on_test = (truth + synthetic) / 2, sum(adversarial_accuracy(test, ours)) / 2
         draws.append([truth, synthetic, on_train, on_test, on_test - on_train])
     names = ("aa_truth", "aa_syn", "aats_train", "aats_test", "privacy_loss")
     errors = dict(zip((f"{name}_error" for name in names), np.std(draws, axis=0, ddof=1).tolist(), strict=True))

@@ -54,6 +54,7 @@ def render(evaluation: Evaluation) -> str:
         most_auc=privacy.MOST_AUC,
         least_distance=privacy.LEAST_DISTANCE,
         many=privacy.MANY,
+        stretch=privacy.STRETCH,
         draws=privacy.DRAWS,
         low_frequency=realism.LOW_FREQUENCY,
         matrix_sites=len(evaluation.yardstick.matrix_sites),

@@ -20,6 +20,7 @@ def test_packing_keeps_every_allele(shape, least):
     rows = np.random.default_rng(0).integers(least, 2, shape, np.int8)
     packed = pack(rows)
     assert (packed.alleles() == rows).all()
+    assert (packed.stretch(0, 128).alleles() == rows[:, :128]).all()
     assert (packed.transposed().alleles() == rows.T).all()
     assert (packed.transposed().counts() == allel.HaplotypeArray(rows.T).count_alleles(max_allele=1)).all()
 

@@ -77,6 +77,14 @@ def test_copies_fail_where_real_haplotypes_repeat(people):
     assert chances[0] >= privacy.CHANCE > chances[1]
 
 
+def test_stretches_give_away_patchworks_of_training_people(people):
+    others, train, test = (people(200, 4000, seed)[0] for seed in range(3))
+    rng, real = np.random.default_rng(0), privacy.measure_baseline(pack(train), pack(test))
+    patchwork = np.hstack([rng.permutation(part) for part in np.split(train, 20, axis=1)])
+    assert privacy.stretch_membership(pack(patchwork), real, seed=0)["auc"] > 0.99
+    assert privacy.stretch_membership(pack(others), real, seed=0)["auc"] == pytest.approx(0.5, abs=0.1)
+
+
 def test_the_auc_counts_ties_as_half():
     rng = np.random.default_rng(0)
     members, others = rng.integers(2, 9, 300).astype(float), np.append(rng.integers(7, size=200), -np.inf)
