@@ -123,7 +123,7 @@ def _download(address: str, path: Path, checksum: str | None, overwrite: bool, p
 
 
 def _cause(error: requests.RequestException) -> str:
-    if isinstance(error, requests.HTTPError):
+    if isinstance(error, requests.HTTPError) and error.response is not None:
         return f"the server answered {error.response.status_code} {error.response.reason}"
     if isinstance(error, requests.exceptions.ChunkedEncodingError):
         return "the download was cut short"

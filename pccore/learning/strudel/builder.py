@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -69,7 +70,7 @@ class Builder:
         for name in ("units", "edges", "below"):
             array, used = getattr(self.graph, name), int(self.graph.used[name][0])
             if len(array) < 3 * used:
-                larger = np.zeros(6 * used, array.dtype)
+                larger: Any = np.zeros(6 * used, array.dtype)
                 larger[:used] = array[:used]
                 self.graph = self.graph._replace(**{name: larger})
         return int(self.graph.used["edges"][0])
