@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
-from benchmarks.genomes.prepare import PREPARE, cost, enlarged
+from benchmarks.genomes.prepare import PREPARE, Cost, cost, enlarged
 from benchmarks.machine import describe
 from benchmarks.tables import SECONDS, TIMES, Figure, Row, Table
 
@@ -16,7 +16,7 @@ REAL_PEOPLE = 3000
 EVALUATE = sys.executable, "-m", "pccore", "genomes", "evaluate"
 
 
-def measure(folder: Path, people: int, sites: int) -> tuple[float, float]:
+def measure(folder: Path, people: int, sites: int) -> Cost:
     artificial, real, train, test = (folder / f"{name}.vcz" for name in ("artificial", "real", "train", "test"))
     enlarged(artificial, people, sites)
     enlarged(real, REAL_PEOPLE, sites)
@@ -33,12 +33,12 @@ def main() -> None:
         {
             "Artificial people": Figure(people),
             "Sites": Figure(sites),
-            "Time": Figure(seconds, SECONDS),
+            "Processor time": Figure(seconds, SECONDS),
             "MB": Figure(megabytes),
-            "Growth in time": Figure(seconds / costs[0][0], TIMES, must=10, under=True),
-            "Growth in memory": Figure(megabytes / costs[0][1], TIMES, must=10, under=True),
+            "Growth in time": Figure(seconds / costs[0].processor_seconds, TIMES, must=10, under=True),
+            "Growth in memory": Figure(megabytes / costs[0].megabytes, TIMES, must=10, under=True),
         }
-        for (people, sites), (seconds, megabytes) in zip(SIZES, costs, strict=True)
+        for (people, sites), (_, seconds, megabytes) in zip(SIZES, costs, strict=True)
     ]
     print(Table("evaluate", f"{REAL_PEOPLE:,} real people, a fifth of them held out. One run each.", rows).markdown())
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from pcgenomes.evaluation.bits import Bits, blocks, hamming, stack
+from pcgenomes.evaluation.distances import triangle
 
 COMPONENTS = 6
 PLANES = {"pca_1_2": (0, 1), "pca_3_4": (2, 3), "pca_5_6": (4, 5)}
@@ -34,8 +35,8 @@ class Components:
 def fit_components(haplotypes: Bits) -> Components:
     count = len(haplotypes)
     gram = np.empty((count, count), np.float32)
-    for rows in blocks(count, count):
-        gram[rows] = hamming(haplotypes[rows], haplotypes)
+    for rows, distances in triangle(haplotypes):
+        gram[rows, rows.start :], gram[rows.start :, rows] = distances, distances.T
     means = gram.mean(axis=1, dtype=np.float64)
     if not means.any():
         return Components(haplotypes, np.zeros((count, COMPONENTS)), means)

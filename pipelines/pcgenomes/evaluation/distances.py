@@ -1,8 +1,16 @@
 """Pairwise and nearest Hamming distances, a block of rows at a time."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from pcgenomes.evaluation.bits import Bits, blocks, hamming
+from pcgenomes.evaluation.bits import BLOCK, Bits, blocks, hamming
+
+
+def triangle(haplotypes: Bits) -> Iterator[tuple[slice, np.ndarray]]:
+    """Blocks of rows, each with its distances to its own and all later rows. That is half of all the work."""
+    for rows in blocks(len(haplotypes), max(8 * len(haplotypes), BLOCK // 256)):
+        yield rows, hamming(haplotypes[rows], haplotypes[rows.start :])
 
 
 def between_counts(first: Bits, second: Bits) -> np.ndarray:
@@ -16,11 +24,10 @@ def between_counts(first: Bits, second: Bits) -> np.ndarray:
 def within_counts(haplotypes: Bits) -> np.ndarray:
     """For each distance, the pairs of different rows that have it."""
     counts = np.zeros(haplotypes.length + 1, np.int64)
-    counts[0] = -len(haplotypes)
-    for start in range(0, len(haplotypes), 256):
-        block, later = haplotypes[start : start + 256], haplotypes[start + 256 :]
-        counts += between_counts(block, block) + (2 * between_counts(later, block) if len(later) else 0)
-    return counts // 2
+    for _, distances in triangle(haplotypes):
+        later = np.arange(distances.shape[1]) > np.arange(len(distances))[:, None]
+        counts += np.bincount(distances[later], minlength=len(counts))
+    return counts
 
 
 def wasserstein(first: np.ndarray, second: np.ndarray) -> float:
@@ -40,9 +47,9 @@ def nearest(first: Bits, second: Bits) -> tuple[np.ndarray, np.ndarray]:
 
 def nearest_other(haplotypes: Bits) -> np.ndarray:
     """Each row's distance to the nearest other row."""
-    least = np.empty(len(haplotypes), np.int32)
-    for rows in blocks(len(haplotypes), len(haplotypes)):
-        distances = hamming(haplotypes[rows], haplotypes)
-        np.fill_diagonal(distances[:, rows], haplotypes.length)
-        least[rows] = distances.min(axis=1)
+    least = np.full(len(haplotypes), haplotypes.length, np.int32)
+    for rows, distances in triangle(haplotypes):
+        np.fill_diagonal(distances, haplotypes.length)
+        least[rows] = np.minimum(least[rows], distances.min(axis=1))
+        least[rows.start :] = np.minimum(least[rows.start :], distances.min(axis=0))
     return least

@@ -6,7 +6,7 @@ import allel
 import numpy as np
 import pcgenomes as pg
 import pytest
-from pcgenomes.evaluation import bits, components, linkage, realism
+from pcgenomes.evaluation import bits, components, distances, linkage, realism
 from pcgenomes.evaluation.bits import pack
 from scipy.spatial.distance import cdist, pdist
 from scipy.stats import wasserstein_distance
@@ -32,6 +32,7 @@ def test_distances_match_scipy(people, monkeypatch):
     expected = wasserstein_distance(pdist(ours, "cityblock"), inside), wasserstein_distance(across.ravel(), inside)
     assert pg.within_between(ours, real) == pytest.approx(expected)
     assert (pg.nearest_distances(ours, real) == across.min(axis=1)).all()
+    assert (distances.nearest_other(pack(ours)) == np.sort(cdist(ours, ours, "cityblock"))[:, 1]).all()
     assert pg.count_copies(np.vstack([ours, real[:3]]), real) == 3
 
 
@@ -46,7 +47,7 @@ def test_missing_alleles_are_neither_matches_nor_differences(people, mutated):
 
 
 def test_components_match_the_svd(people):
-    rows, others = people(120, 200)[0], people(30, 200, seed=1)[0]
+    rows, others = people(300, 200)[0], people(30, 200, seed=1)[0]
     left, values, right = np.linalg.svd(rows - rows.mean(axis=0), full_matrices=False)
     found = components.fit_components(pack(rows))
     signs = np.sign((found.scores * left[:, :6]).sum(axis=0))
@@ -100,10 +101,10 @@ def test_sampled_pairs_stand_for_all_pairs(people, as_cohort, monkeypatch):
     assert few.weights.sum() == pytest.approx(len(every.first), rel=0.01)
     assert sampled == pytest.approx(exact, abs=0.01)
 
-    decay, distances = linkage.bin_by_distance(every, sites)
+    decay, centres = linkage.bin_by_distance(every, sites)
     values, apart = every.linkage(sets[0]), sites.position[every.second] - sites.position[every.first]
     neighbours = (apart == 100) & (sites.contig[every.first] == sites.contig[every.second])
-    assert distances[0] == 100 and distances[-1] < 30_000
+    assert centres[0] == 100 and centres[-1] < 30_000
     assert decay.mean(values)[0] == pytest.approx(values[neighbours].mean())
 
 
