@@ -28,7 +28,7 @@ from pcgenomes.preparing.scanning import scan
 from pcgenomes.shelf import Shelf
 
 BLOCK_PEOPLE, BLOCK_CALLS, WRITE_CALLS = 256, 2**23, 2**22
-STRAND_PEOPLE = 64
+STRAND_PEOPLE = 32
 INFO = {  # Whether each is a flag, and its description.
     "AF": (False, "ALT frequency in the target: the mean posterior of its haplotypes"),
     "R2": (False, "Estimated squared correlation with the true alleles: variance of the posteriors / (AF (1 - AF))"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,8 +38,13 @@ class InStore:
 
         if people.populations is not None:
             open_array(self.store.path, "sample_population")[:] = people.populations
-        for leftover in self.store.path.glob("*/*.partial"):  # Of a chunk that Zarr was writing at a kill.
-            leftover.unlink()
+        for file in self.store.path.glob("*/*"):
+            if file.suffix == ".partial":  # A chunk that Zarr was writing at a kill.
+                file.unlink()
+            else:
+                # Publishing waits for the disk, and an interruption then loses the store. So wait here instead.
+                with file.open("rb") as chunk:
+                    os.fsync(chunk.fileno())
         require_whole(self.store.path)
         self.store.path.rename(path)
 

@@ -107,7 +107,7 @@ def simulate(
         model = pg.load_model(model)
         populations, alleles = chosen_populations(model.populations, population), given_alleles(model.sites, given)
         record = {"model": _fingerprint(model), "people": people, "population": list(populations)}
-        record["given"] = hashlib.sha256(alleles).hexdigest()[:16] if (alleles >= 0).any() else None
+        record["given"] = hashlib.sha256(alleles.data).hexdigest()[:16] if (alleles >= 0).any() else None
         work, fresh = Unfinished(out), secrets.randbits(SEED_BITS)
         with work.claim(record | {"seed": seed}, fresh if seed is None else seed, overwrite) as seed:
             draw, resumed = Draw(model, people, populations, alleles, seed), work.finished_blocks
@@ -157,7 +157,7 @@ def _fingerprint(model: pg.Model) -> str:
     digest = hashlib.sha256(repr([model.populations, *map(model.sites.label, range(len(model.sites)))]).encode())
     for window in model.windows:
         digest.update(window.circuit.structure.fingerprint.encode())
-        digest.update(window.circuit.parameters.detach().cpu().numpy())
+        digest.update(window.circuit.parameters.numpy(force=True).data)
     return digest.hexdigest()[:16]
 
 

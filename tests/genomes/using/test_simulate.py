@@ -184,14 +184,14 @@ def test_refusals(genomes, run, options, message):
 @pytest.mark.full
 @pytest.mark.parametrize("out", ["a.vcz", "a.vcf.gz"])
 def test_a_killed_command_resumes_on_other_workers(run, model, out):
-    command = [sys.executable, "-m", "pccore", "genomes", "simulate", run, "--people", "30000", "--seed", "3"]
+    command = [sys.executable, "-m", "pccore", "genomes", "simulate", run, "--people", "12000", "--seed", "3"]
     with subprocess.Popen([*command, "--out", out]) as process:
         while process.poll() is None and not Path(f"{out}.unfinished/done/block-00000002.json").exists():
             time.sleep(0.005)
         process.kill()
     assert os.listdir() == [f"{out}.unfinished"]
     subprocess.run([*command, "--out", out, "--workers", "2"], check=True)
-    pg.simulate(model, 30000, "b.vcz", seed=3)
+    pg.simulate(model, 12000, "b.vcz", seed=3)
     np.testing.assert_array_equal(rows_of(out), rows_of("b.vcz"))
 
 
