@@ -125,8 +125,8 @@ def _require_overlap(model: Sites, target: Sites, matched: int, name: str, least
     if not possible:
         here, there = (f"{contigs[0]}:{span[contigs[0]][0]}-{span[contigs[0]][-1]}" for span in (ours, theirs))
         raise InputError(
-            f"{name} has no site within the model's {here}; its sites span {there}. Check the region. "
-            + _diagnosis(model, target)
+            f"{name} has no site within the model's {here}; its sites span {there}. It is of another region, or "
+            f"another genome build{_sign_of_build(model, target)}. Give a target of the model's region and build."
         )
     if not matched or matched < least * possible:
         raise InputError(

@@ -43,7 +43,7 @@ def given_alleles(sites: Sites, given: Given | Sequence[Given] | None) -> np.nda
         if not found:
             raise InputError(
                 f"{place}: the model has no site {name!r}. Name one by its ID, by CHROM:POS, or like {sites.label(0)}, "
-                "in the build that the model was trained on."
+                "in the model's build. Only its allele may follow it."
             )
         values = _values(sites[np.array(found)], allele.upper(), f"{place}: {name!r}")
         if ((alleles[found] != MISSING) & (alleles[found] != values)).any():
@@ -57,7 +57,8 @@ def _entries(source: Given) -> Iterator[tuple[str, str, str]]:
     if isinstance(source, Mapping):
         yield from (("--given", str(name).strip(), str(allele).strip()) for name, allele in source.items())
         return
-    rows = [(number, cells) for number, cells in read_rows(Path(source)) if not cells[0].startswith("#")]
+    filled = ((number, list(filter(None, cells))) for number, cells in read_rows(Path(source)))
+    rows = [(number, cells) for number, cells in filled if cells and not cells[0].startswith("#")]
     if rows and len(rows[0][1]) > 1 and not ALLELE.fullmatch(rows[0][1][-1]) and not re.search(r"\d", str(rows[0][1])):
         del rows[0]
     if not rows:
