@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -41,9 +41,9 @@ def sample(
     return Result({"rows": rows, "variables": circuit.variables, "out": out})
 
 
-def _batches(circuit: pc.Circuit, count: int, known: pc.Dataset | None, seed: int | None) -> Iterator[pc.Dataset]:
+def _batches(circuit: pc.Circuit, count: int, known: pc.Dataset | None, seed: int | None) -> Iterator[Any]:
     done, total = 0, count * (1 if known is None else len(known))
     with progress_bar("Sampling rows") as bar:
         for batch in pc.sample_batches(circuit, count, evidence=known, seed=seed):
-            yield pc.dataset(batch, circuit.columns)
+            yield batch
             bar(done := done + len(batch), total)

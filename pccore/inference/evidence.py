@@ -109,7 +109,9 @@ def keep_observed(made: Tensor, rows: np.ndarray) -> Tensor:
 
 def own_numbers(circuit: Circuit, codes: Tensor) -> Tensor:
     """Codes become labels where those are numbers, so that a returned array reads like the table that was learned."""
-    numbered = {v: column.numbers for v, column in enumerate(circuit.columns) if column.numbers}
+    numbered = circuit.structure.cached(
+        "numbered", lambda: {v: column.numbers for v, column in enumerate(circuit.columns) if column.numbers}
+    )
     if numbered:
         codes = codes.to(widest(codes.device))
     for v, labels in numbered.items():

@@ -71,7 +71,7 @@ class Engine(ABC):
 
     @abstractmethod
     def draw_categories(self, units: Tensor, out: Tensor, key: int, first_row: int) -> None:
-        """Where `units` [variable, row] is a categorical or an indicator, put a draw from it in `out` [row, variable]."""
+        """Where `units` [variable, row] is a categorical or an indicator, draw from it into `out` [row, variable]."""
 
     @abstractmethod
     def reestimate(self, flows: Tensor, update: Update) -> tuple[Tensor, Tensor]:

@@ -8,13 +8,12 @@ from typing import Any
 from pccore.circuit.circuit import Circuit
 from pccore.circuit.columns import Column
 from pccore.circuit.determinism import is_deterministic
-from pccore.circuit.families import DiscretizedLogistic
 from pccore.errors import InputError
-from pccore.inference.evidence import missing
 from pccore.learning.importance import named_importance
 from pccore.learning.optimizers import EM, Anemone, MiniBatchEM, StepwiseEM
 from pccore.learning.pruning import require_fraction
 from pccore.learning.strudel.learner import strudel
+from pccore.learning.training import has_closed_form
 from pccore.storage.dataset import Dataset
 from pccore.structures.hidden import hclt, hmm, naive_bayes, rat_spn
 from pccore.structures.observed import chow_liu, independent, markov
@@ -78,7 +77,7 @@ class Recipe:
                     f"{_flag(option)} does not apply to a deterministic model, which is fitted by counting. "
                     "Drop it, or choose an --optimizer."
                 )
-        once = {"epochs": 1} if _has_closed_form(circuit, data) else {}
+        once = {"epochs": 1} if has_closed_form(circuit, data) else {}
         return {**self.schedule, **once, "optimizer": EM(**self.tuning)}
 
     def _optimizer(self) -> EM | None:
@@ -95,11 +94,6 @@ def _require_applicable(kind: str, name: str, named: Mapping[str, Callable[..., 
         if not _takes(named[name], option):
             others = ", ".join(other for other, function in named.items() if _takes(function, option))
             raise InputError(f"{_flag(option)} does not apply to the {kind} {name}, only to {others}. Drop it.")
-
-
-def _has_closed_form(circuit: Circuit, data: Dataset) -> bool:
-    iterative = any(isinstance(leaf, DiscretizedLogistic) for leaf in circuit.structure.leaves)
-    return not iterative and not any(missing(rows).any() for rows in data.batches())
 
 
 def _takes(function: Callable[..., Any], option: str) -> bool:

@@ -64,7 +64,7 @@ def fit(
     Each of `rounds` prunes `fraction` of the edges by `importance`, grows the rest, and trains again.
     `run` is a folder for the options, history, checkpoints and model; the same call goes on from where it stopped.
     """
-    _require_counts(epochs=(epochs, 1), rounds=(rounds, 0), seed=(seed, 0))
+    require_counts(epochs=(epochs, 1), rounds=(rounds, 0), seed=(seed, 0))
     require_fraction(fraction)
     rank, folder = named_importance(importance, seed), RunFolder(run) if isinstance(run, str | os.PathLike) else run
     with using_workers(workers, threads=threads, address=address, device=device) as team:
@@ -79,7 +79,12 @@ def fit(
         state = State(circuit.with_parameters(circuit.parameters.detach()).to(team.device))
         if folder is None:
             return _train(trainer, state, list(callbacks)).result.to(circuit.parameters.device)
-        settings = {"optimizer": repr(trainer.optimizer), "epochs": epochs, "seed": seed, "rounds": rounds}
+        settings: dict[str, Any] = {
+            "optimizer": repr(trainer.optimizer),
+            "epochs": epochs,
+            "seed": seed,
+            "rounds": rounds,
+        }
         settings |= {"fraction": fraction, "importance": getattr(importance, "__name__", str(importance))}
         with folder.claim(settings | _identity(circuit, data, held, trainer.weights)):
             checkpoints = Checkpoints(folder)
@@ -110,12 +115,12 @@ def shrink(
     device: str | None = None,
     callbacks: Iterable[Callback] = (),
 ) -> Circuit:
-    """The smallest circuit found whose log-likelihood on `valid`, or else `train`, is within the share `loss` of this one's.
+    """The smallest circuit found that loses at most the share `loss` of the log-likelihood of `valid`, or `train`.
 
     It prunes `fraction` of the edges and trains for `epochs`, again and again. A round that loses too much is undone,
     and the fraction halved, until that is below 0.05.
     """
-    _require_counts(epochs=(epochs, 1), seed=(seed, 0))
+    require_counts(epochs=(epochs, 1), seed=(seed, 0))
     require_fraction(fraction)
     if not loss >= 0:
         raise InputError(f"`loss` must be 0 or more, such as 0.01 for 1%; got {loss}.")
@@ -176,8 +181,7 @@ def _trainer(
     train = Rows(team.load(data, weights), np.arange(len(data)))
     valid = None if held is None else Rows(team.load(held), np.arange(len(held)))
     if optimizer is None and not rounds and is_deterministic(circuit):
-        iterative = any(isinstance(leaf, DiscretizedLogistic) for leaf in circuit.structure.leaves)
-        if not iterative and not any(missing(rows).any() for rows in data.batches()):
+        if has_closed_form(circuit, data):
             return Trainer(team, EM(pseudocount=1), train, valid, weights, 1, seed)
         return Trainer(team, EM(pseudocount=1), train, valid, weights, epochs or MAX_EPOCHS, seed, tolerance=1e-6)
     if epochs is None and valid is None:
@@ -186,6 +190,12 @@ def _trainer(
         else:
             train, valid = (Rows(train.shards, which) for which in hold_out(len(data), seed))
     return Trainer(team, optimizer or StepwiseEM(), train, valid, weights, epochs or MAX_EPOCHS, seed)
+
+
+def has_closed_form(circuit: Circuit, data: Dataset) -> bool:
+    """Whether one step of EM is all that a deterministic circuit needs."""
+    iterative = any(isinstance(leaf, DiscretizedLogistic) for leaf in circuit.structure.leaves)
+    return not iterative and not any(missing(rows).any() for rows in data.batches())
 
 
 def _importance(circuit: Circuit, rank: Importance, trainer: Trainer, data: Dataset) -> Tensor:
@@ -212,15 +222,16 @@ def _identity(circuit: Circuit, data: Dataset, held: Dataset | None, weights: np
             value = zlib.crc32(np.ascontiguousarray(array).data, value)
         return f"checksum {value:08x}"
 
+    norm = float(circuit.parameters.detach().double().norm())
     return {
         "training data": checksum(data.batches()),
         "validation data": None if held is None else checksum(held.batches()),
         "row weights": None if weights is None else checksum([weights]),
-        "starting circuit": f"{circuit.structure.fingerprint[:12]}, norm {float(circuit.parameters.detach().double().norm()):.5g}",
+        "starting circuit": f"{circuit.structure.fingerprint[:12]}, norm {norm:.5g}",
     }
 
 
-def _require_counts(**settings: tuple[int | None, int]) -> None:
+def require_counts(**settings: tuple[int | None, int]) -> None:
     for name, (value, least) in settings.items():
         if value is not None and (not isinstance(value, int | np.integer) or value < least):
             raise InputError(f"`{name}` must be a whole number of {least} or more; got {value!r}.")

@@ -2,6 +2,10 @@
 
 import numpy as np
 
+from pccore.circuit.families import Bernoulli
+from pccore.circuit.nodes import build
+from pccore.circuit.verbs import inputs, product
+from pccore.inference.flows import flows
 from pccore.inference.likelihood import log_prob
 from pccore.inference.posteriors import posteriors
 from pccore.inference.sampling import sample
@@ -23,6 +27,9 @@ def warm_up() -> None:
         posteriors(circuit, data)
         sample(circuit, 2, seed=0)
         sample(circuit, evidence=data, seed=0)
+    # The root rests on a unit that is far below the other, so most rows are redone in log space.
+    leaves = [inputs(variable, Bernoulli(), p=[1e-30, 1 - 1e-7]) for variable in range(4)]
+    flows(build(product(*leaves)[0]), bits)
 
 
 if __name__ == "__main__":

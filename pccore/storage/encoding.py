@@ -120,7 +120,7 @@ class _Encoding:
                 values[:, variable] = self._from_texts(variable, block.texts[position], values[:, variable])
         for group in groups:
             if len(variables := group.variables[numbers[group.variables]]):
-                values[:, variables] = self._from_numbers(group, variables, values[:, variables])
+                values[:, variables] = self._from_numbers(group, values[:, variables])
         return self.checked(values)
 
     def checked(self, values: np.ndarray) -> np.ndarray:
@@ -160,20 +160,11 @@ class _Encoding:
 
         return np.array([*map(code, texts), np.nan])[np.where(np.isnan(indices), -1, indices).astype(np.intp)]
 
-    def _from_numbers(self, group: Labels, variables: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """In an array, a column holds labels if it can, and else codes."""
+    def _from_numbers(self, group: Labels, values: np.ndarray) -> np.ndarray:
         codes = group.codes(values)
-        if self.source.array is None:
-            return codes
-        codes[(values == -1) & (codes == _UNSEEN)] = np.nan
-        low = 0 if -1 in group.labels else -1
-        are_labels = (codes != _UNSEEN).all(0)
-        are_codes = ~((values < low) | (values >= len(group.labels)) | (np.floor(values) < values)).any(0)
-        differ = are_labels & are_codes & (np.abs(codes - values) > 0)
-        if differ.any():
-            row, column = np.argwhere(differ)[0]
-            self._fail(row, variables[column], "could be a label or a code. Give a table or a dictionary of labels.")
-        return np.where(are_codes, values, codes)
+        if self.source.array is not None:
+            codes[(values == -1) & (codes == _UNSEEN)] = np.nan
+        return codes
 
     def _integers(self, values: np.ndarray, rows: np.ndarray, start: int) -> int:
         if values.dtype.kind != "f":
@@ -218,7 +209,8 @@ class _Encoding:
         size, value = column.leaf.cardinality, self._value(start + row, variable)
         blank = "mark it as missing (empty, None or NaN)"
         if column.labels:
-            codes = f", or in an array the codes 0 to {len(column.labels) - 1}" if self.source.array is not None else ""
+            coded = self.source.array is not None and column.numbers is None
+            codes = f", or in an array the codes 0 to {len(column.labels) - 1}" if coded else ""
             problem = (
                 f"is not a known category ({listing(column.labels)}{codes}). Correct it, {blank}, or train with it."
             )

@@ -14,7 +14,7 @@ import torch
 from pccore.circuit.columns import Column
 from pccore.errors import InputError
 from pccore.storage.atomic import atomic_path, require_free
-from pccore.storage.dataset import Data, Dataset, dataset, from_codes
+from pccore.storage.dataset import Data, Dataset, dataset
 from pccore.storage.encoding import Encoder, encoder_for
 from pccore.storage.readers import ARROW, PARQUET, extension
 from pccore.storage.rows import is_missing, rebatch
@@ -31,7 +31,7 @@ GROUP_BYTES = 2**24
 def write_rows(
     path: str | os.PathLike[str], batches: Iterable[Data], columns: Sequence[Column], *, overwrite: bool = False
 ) -> int:
-    """Write batches of encoded rows, or one array of them, in the format that `path` names. Returns their number."""
+    """Write batches of rows, or one array of them, in the format that `path` names. Returns their number."""
     path = Path(path).expanduser()
     require_writable(path, overwrite)
     encoder, kind, count = encoder_for(columns), extension(path), 0
@@ -39,7 +39,7 @@ def write_rows(
     def checked() -> Iterator[np.ndarray]:
         nonlocal count
         for batch in [batches] if isinstance(batches, np.ndarray | torch.Tensor | Dataset) else batches:
-            for rows in _encoded(batch, encoder.columns).batches():
+            for rows in dataset(batch, encoder.columns).batches():
                 count += len(rows)
                 yield _rounded(rows, encoder)
 
@@ -67,14 +67,10 @@ def require_writable(path: str | os.PathLike[str], overwrite: bool = False) -> N
 
 
 def to_table(rows: Data, columns: Sequence[Column]) -> "pa.Table":
-    """Encoded rows, such as samples, as an Arrow table with the columns' names and labels."""
+    """Rows, such as samples, as an Arrow table with the columns' names and labels."""
     from pccore.storage.decoding import Decoder
 
-    return Decoder(columns).table(_encoded(rows, tuple(columns)).read())
-
-
-def _encoded(rows: Data, columns: tuple[Column, ...]) -> Dataset:
-    return dataset(rows, columns) if isinstance(rows, Dataset) else from_codes(rows, columns)
+    return Decoder(columns).table(dataset(rows, columns).read())
 
 
 def _rounded(rows: np.ndarray, encoder: Encoder) -> np.ndarray:

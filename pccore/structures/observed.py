@@ -31,7 +31,7 @@ def markov(data: Data, order: int = 1, *, pseudocount: float = 1.0) -> Circuit:
     """Every variable depends on the `order` columns before it, with a table of its own."""
     data = training_data(data)
     require_positive(order=order)
-    sizes = _sizes(data, "A Markov chain")
+    sizes = discrete_sizes(data, "A Markov chain")
     logs = np.convolve(np.log(sizes), np.ones(min(order, len(sizes)) + 1))[: len(sizes)]
     require_room(np.exp(logs.clip(max=200)).sum(), "Use a lower order.")
     later = None
@@ -49,7 +49,7 @@ def markov(data: Data, order: int = 1, *, pseudocount: float = 1.0) -> Circuit:
 def chow_liu(data: Data, *, pseudocount: float = 1.0) -> Circuit:
     """The most likely tree-shaped Bayesian network."""
     data = training_data(data)
-    sizes = _sizes(data, "A Chow-Liu tree")
+    sizes = discrete_sizes(data, "A Chow-Liu tree")
     require_room(sum(size**2 for size in sorted(sizes)[:-1]), "Use an HCLT.")
     parents = chow_liu_tree(data)
 
@@ -60,7 +60,7 @@ def chow_liu(data: Data, *, pseudocount: float = 1.0) -> Circuit:
     return _counted(over_tree(parents, len(sizes), make), data, pseudocount)
 
 
-def _sizes(data: Dataset, model: str) -> list[int]:
+def discrete_sizes(data: Dataset, model: str) -> list[int]:
     for position, column in enumerate(data.columns):
         if column.leaf.cardinality is None:
             raise InputError(

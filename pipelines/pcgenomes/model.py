@@ -50,7 +50,7 @@ class Model:
         return self.posteriors(np.full((1, len(self.sites)), -1))[0]
 
     def log_prob(self, haplotypes: ArrayLike) -> np.ndarray:
-        return sum(pc.log_prob(circuit, rows).numpy(force=True) for circuit, rows in self._parts(haplotypes))
+        return np.sum([pc.log_prob(circuit, rows).numpy(force=True) for circuit, rows in self._parts(haplotypes)], 0)
 
     def posteriors(self, haplotypes: ArrayLike) -> np.ndarray:
         """float32 [haplotype, site] The probability of ALT, given the haplotype's other alleles where it is missing."""
@@ -65,7 +65,7 @@ class Model:
         Every haplotype has the alleles of `given` [site] that are not -1. A person's two are of one population.
         """
         random = np.random.default_rng(seed)
-        known = None if given is None else self._checked([given])
+        known = None if given is None else self._checked(np.asarray(given)[None])
         labels = self._labels(people, population, known, random)
         out = np.empty((2 * people, len(self.sites)), np.int8)
         for label in np.unique(labels).tolist():

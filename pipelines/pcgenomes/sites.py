@@ -118,7 +118,7 @@ class Sites:
     @classmethod
     def from_arrow(cls, table: pa.Table) -> Sites:
         lengths = json.loads((table.schema.metadata or {}).get(b"contig_lengths", "{}"))
-        return cls(**{name: table[name].to_numpy() for name in COLUMNS}, contig_lengths=lengths)
+        return cls(**{name: table[name].to_pylist() for name in COLUMNS}, contig_lengths=lengths)
 
     def _keys(self) -> Iterator[tuple[str, int, str, str]]:
         plain = {name: plain_contig(name) for name in self.contigs}

@@ -74,7 +74,7 @@ def train(
         (run.path / MANIFEST).unlink(missing_ok=True)
     with pc.using_workers(workers) as team:
         rows, history = pc.dataset(haplotypes, leaves=pc.Bernoulli()), pc.History()
-        fit = {"workers": team, "callbacks": (history, *callbacks), "seed": seed}
+        fit: dict[str, Any] = {"workers": team, "callbacks": (history, *callbacks), "seed": seed}
         if name in ("blocks", "ancestry"):
             with run.claim({}) if run else nullcontext():
                 if name == "blocks":
@@ -87,7 +87,7 @@ def train(
                     pc.save(circuit, run.model)
         else:
             stage("Learning the structure")
-            shape = {option: options.pop(option) for option in ("states", "order") if option in options}
+            shape: dict[str, Any] = {option: options.pop(option) for option in ("states", "order") if option in options}
             start = pc.Recipe(model=name, shape=shape, schedule={"seed": seed}).circuit(rows)
             stage("Training")
             circuit = pc.fit(start, rows, run=run, **options, **fit)

@@ -105,22 +105,21 @@ def test_bad_rows_are_explained(rows, message):
 
 
 @pytest.mark.parametrize("labels", [[-1, 1], [-2, -1, 0, 1, 2], [1, 2, 3, 4, 5], [1990, 2005, 2020]])
-def test_an_array_may_hold_numeric_labels_or_their_codes(labels):
+def test_an_array_holds_numeric_labels(labels):
     table = pd.DataFrame({"label": labels * 6, "size": np.linspace(0, 1, 6 * len(labels))})
     data = dataset(table)
     codes = data.read()
     assert [data.columns[0].labels[int(code)] for code in codes[:, 0]] == labels * 6
     for row, encoded in zip(table.to_numpy(), codes, strict=True):
         assert dataset(row, data.columns).read().tolist() == [encoded.tolist()]
-        assert dataset(encoded, data.columns).read().tolist() == [encoded.tolist()]
 
 
-def test_labels_that_clash_with_codes_are_not_guessed():
+def test_numeric_labels_are_never_read_as_codes():
     columns = [Column(Categorical(3), "stars", (1, 2, 3))]
     assert dataset([[1], [3]], columns).read().tolist() == [[0], [2]]
     assert from_codes(np.array([[1]]), columns).read().tolist() == [[1]]
-    with pytest.raises(InputError, match="label or a code"):
-        dataset([[1]], columns)
+    with pytest.raises(InputError, match="stars"):
+        dataset(np.array([[0]]), columns)
 
 
 def test_a_shard_pickles_only_its_rows():

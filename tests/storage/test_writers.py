@@ -24,7 +24,8 @@ def test_a_table_comes_back(tmp_path, form):
     random = np.random.default_rng(0)
     rows = np.c_[np.arange(50) % len(TEXTS), random.integers(0, 2, (50, 2)), random.normal(0, 3, (50, 2))]
     rows[random.random(rows.shape) < 0.1] = rows[[0, 20, 21, 49]] = np.nan
-    assert write_rows(tmp_path / f"a.{form}", np.split(rows, 2), COLUMNS) == 50
+    spins = np.c_[rows[:, 0], 2 * rows[:, 1] - 1, rows[:, 2:]]
+    assert write_rows(tmp_path / f"a.{form}", np.split(spins, 2), COLUMNS) == 50
     rows[:, 4] = rows[:, 4].round()
     np.testing.assert_array_equal(dataset(tmp_path / f"a.{form}", COLUMNS).read(), rows)
 
@@ -48,7 +49,7 @@ def test_a_cut_file_is_an_error(tmp_path, form):
 
 
 def test_text_is_never_a_formula(tmp_path):
-    write_rows(tmp_path / "a.csv", np.array([[3, 0]]), COLUMNS[:2])
+    write_rows(tmp_path / "a.csv", np.array([[3, -1]]), COLUMNS[:2])
     assert (tmp_path / "a.csv").read_text() == '"\'=text; or not","spin"\n"\'=1+1",-1\n'
 
 
@@ -61,6 +62,6 @@ def test_a_bad_batch_leaves_no_file(tmp_path):
 
 
 def test_to_table_decodes():
-    assert to_table(torch.tensor([[3, 0, -1, -1, 2.6]]), COLUMNS).to_pylist() == [
+    assert to_table(torch.tensor([[3, -1, -1, -1, 2.6]]), COLUMNS).to_pylist() == [
         {"=text; or not": "=1+1", "spin": -1, "member": None, "size": -1.0, "balance": 3}
     ]

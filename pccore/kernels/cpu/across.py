@@ -120,7 +120,9 @@ def transpose_strip(builder, units, rows):
 def extremes(builder, values, count):
     """The least and the largest of `count` values, whose signs are dropped so that they compare as their bits do."""
     bits = ir.VectorType(I32, STRIP)
-    found = {name: cgutils.alloca_once_value(builder, bits([start] * STRIP)) for name, start in (("umin", -1), ("umax", 0))}
+    found = {
+        name: cgutils.alloca_once_value(builder, bits([start] * STRIP)) for name, start in (("umin", -1), ("umax", 0))
+    }
     with cgutils.for_range_slice(builder, I64(0), count, I64(STRIP)) as (offset, _):
         mask = _first(builder, builder.sub(count, offset), STRIP)
         strip = builder.bitcast(_read_some(builder, moved(builder, values, offset), mask), bits)

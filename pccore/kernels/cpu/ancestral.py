@@ -190,7 +190,7 @@ def _descend(
                     below[k] = units[k] + 1
             else:
                 for k in range(reached):
-                    below[rows[k]] = 1 + (units[k] if picks < 0 else pointer(g.index)[picks + units[k]])
+                    below[rows[k]] = 1 + (units[k] if picks < 0 else pointer(g.picks)[picks + units[k]])
 
 
 @routine
@@ -216,12 +216,12 @@ def _draw_block(
     reached = 0
     for k in range(count):
         rows[k], position[k] = k, chosen[k] - offset
-        reached += np.uint64(chosen[k] - offset) < np.uint64(units)
+        reached += int(np.uint64(chosen[k] - offset) < np.uint64(units))
     if reached < count:
         reached = 0
         for k in range(count):
             rows[reached], position[reached] = k, chosen[k] - offset
-            reached += np.uint64(chosen[k] - offset) < np.uint64(units)
+            reached += int(np.uint64(chosen[k] - offset) < np.uint64(units))
     if height > 0:
         _uniforms(target, rows, reached, key, first_row)
         _search(table, position, height, units, target, reached)

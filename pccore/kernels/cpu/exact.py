@@ -58,7 +58,7 @@ def _column(g: Graph, group: int, first: int, edge: int) -> int:
 
 @inlined
 def _factor(g: Graph, link: int, unit: int) -> int:
-    return g.unit_start[g.child[link]] + (unit if g.index_at[link] < 0 else g.index[g.index_at[link] + unit])
+    return g.unit_start[g.child[link]] + (unit if g.index_at[link] < 0 else g.picks[g.index_at[link] + unit])
 
 
 @kernel

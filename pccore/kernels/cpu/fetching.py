@@ -48,7 +48,7 @@ def fetch_two(queue: Ints, position: int, end: int) -> int:
 def fetch_share(queue: Ints, position: int, units: int) -> int:
     """The share of four of a block's `units`. Returns the next position."""
     if position < queue[0]:
-        end = min(position + np.uint32(4 * queue[0]) // np.uint32(units), queue[0])
+        end = min(position + int(np.uint32(4 * queue[0]) // np.uint32(units)), queue[0])
         for entry in range(position, end):
             prefetch(queue[entry])
         return end

@@ -20,7 +20,7 @@ class Graph(NamedTuple):
     child: np.ndarray
     index_at: np.ndarray  # [link] -1 without an index
     link_start: np.ndarray  # [link] the child units of all earlier links
-    index: np.ndarray
+    picks: np.ndarray
     categories: np.ndarray  # [group] the height of a table, or SUMS, INDICATORS or OTHER_LEAVES
     group_row: np.ndarray
     parameter_start: np.ndarray

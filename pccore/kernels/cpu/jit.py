@@ -10,9 +10,9 @@ from typing import Any
 
 import numba
 
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
-_INNER = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+_INNER: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False}
 
 # For functions that only compiled code calls: plain ones, ones whose vectors must stay in registers,
 # and ones whose sums may be reordered.
@@ -25,7 +25,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, and keep it on disk."""
     # Numba's cache misses edits to callees in other files, so its name depends on the whole package.
     function.__qualname__ += "_" + _SOURCES.hexdigest()[:12]
-    return numba.njit(function, cache=True, no_cfunc_wrapper=True, **_OPTIONS)
+    return numba.njit(function, cache=True, **_OPTIONS)
 
 
 def in_threads(work: Callable[[int], None], threads: int) -> None:

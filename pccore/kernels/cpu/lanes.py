@@ -10,13 +10,13 @@ import platform
 from typing import Any
 
 from llvmlite import ir
-from numba import config, types
+from numba import config, extending, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 # Four units of a tile must fit in half of the vector registers.
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES  # type: ignore[attr-defined]
 TILE = 64 if "+avx512f" in _FEATURES else 16
 STRIP = 16  # Neighbouring units in a vector, where it runs across units.
 
@@ -24,6 +24,7 @@ STRIP = 16  # Neighbouring units in a vector, where it runs across units.
 Lanes = Any
 Floats = Any
 Ints = Any
+intrinsic: Any = extending.intrinsic  # Its stub counts the typing context among a caller's arguments.
 
 F32, I32, I64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 FLOATS = types.CPointer(types.float32)

@@ -50,7 +50,7 @@ class Op(IntEnum):
     ADD = 10  # a: source, b: index or -1
     DIVIDE = 11  # a: flow, b: value
     EDGE_FLOWS = 12  # `block` is the ratio; a: input, b: fan-in, c: weights, d: packed edges or -1, e: group
-    CHILD_FLOWS = 13  # a: input, b: fan-in, c: weights, d: packed transposed edges or -1, e: group. It uses the last ratio.
+    CHILD_FLOWS = 13  # As SUM, but d packs the transposed edges. It uses the last ratio.
     LEAF_FLOWS = 14  # a: variable, b: table of flows, c: categories
     REPORT = 15  # a: first reported unit
     DRAW = 16  # a: a number that no other draw has
@@ -249,7 +249,10 @@ def load_tiles(rows: np.ndarray, tiles: np.ndarray) -> None:
         for first in range(0, variables, _STRETCH):
             width = min(_STRETCH, variables - first)
             for lane in range(STRIP):
-                codes, converted = at(pointer(rows), (row + lane) * variables + first), at(pointer(floats), lane * _STRETCH)
+                codes, converted = (
+                    at(pointer(rows), (row + lane) * variables + first),
+                    at(pointer(floats), lane * _STRETCH),
+                )
                 for k in range(width if row + lane < count else 0):
                     converted[k] = np.float32(codes[k]) if codes[k] >= 0 else np.float32(-1)
                 for k in range(0 if row + lane < count else width):

@@ -11,7 +11,7 @@ from pccore.errors import InputError
 from pccore.learning.strudel.builder import Builder
 from pccore.learning.strudel.freezing import as_circuit, freeze
 from pccore.learning.strudel.learner import Learner
-from pccore.learning.training import _require_counts as require_counts
+from pccore.learning.training import require_counts
 from pccore.storage.dataset import Data
 from pccore.structures.starts import require_room
 

@@ -17,12 +17,10 @@ from pccore.learning.batches import hold_out
 from pccore.learning.optimizers import EM
 from pccore.learning.strudel.builder import Builder
 from pccore.learning.strudel.freezing import as_circuit, freeze
-from pccore.learning.training import _require_counts as require_counts
-from pccore.learning.training import fit
+from pccore.learning.training import fit, require_counts
 from pccore.storage.dataset import Data, Dataset, dataset, from_codes
 from pccore.structures.information import best_tree
-from pccore.structures.observed import _sizes as discrete_sizes
-from pccore.structures.observed import chow_liu
+from pccore.structures.observed import chow_liu, discrete_sizes
 from pccore.structures.starts import require_room
 
 PATIENCE = 300  # Splits without a gain on the held-out rows.

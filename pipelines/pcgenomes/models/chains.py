@@ -1,8 +1,8 @@
 """The circuit for dense regions: a mixture, over ancestry groups, of chains over blocks of sites.
 
-A block's state is one of its finest clusters. It emits one of its members' patterns, and goes on to a state that its
-members go on to. At a learned rate it *backs off*, and acts as the coarser cluster around it would: so recombination
-mostly joins haplotypes that are alike. Every step keeps the clusters' shares, and so the allele frequencies.
+A block's state is a cluster of haplotypes. It emits one of its members' patterns, and goes on to a state that its
+members go on to. At a learned rate it *backs off*, and goes on as all of its kind would, or as everybody would: so
+recombination mostly joins haplotypes that are alike. Every step keeps the states' shares, and so the allele frequencies.
 """
 
 from collections.abc import Sequence
@@ -11,82 +11,79 @@ import numpy as np
 from scipy.sparse import csr_array
 
 import pccore as pc
-from pcgenomes.models.contexts import RADII, Block
+from pcgenomes.models.contexts import Block, renumbered
 from pcgenomes.models.rates import Gated
 
+# The shares of a group's transitions and emissions that are everybody's. More would blur the groups.
+POOLED_TRANSITIONS, POOLED_EMISSIONS = 0.02, 0.2
 # A mutation is likelier the commoner the allele that it leads to. These are the least frequencies of each class.
 FREQUENCIES = (0, 1e-9, 0.001, 0.005, 0.05, 0.5, 0.99)
-MUTATION = len(RADII)  # The rates' first column for these. Those before are for backing off from each level.
+TO_EVERYBODY, TO_KIND, MUTATION = range(3)  # A block's rates. Each class of mutations has one.
+_START = (0.25, 0.02, *[1e-4] * (len(FREQUENCIES) - 1), 0.01)
 
 
 def starting_rates(blocks: int) -> np.ndarray:
-    return np.tile([0.25, 0.02] + [1e-4] * (len(FREQUENCIES) - 1) + [0.01], (blocks, 1))
+    return np.tile(_START, (blocks, 1))
 
 
-def chains(blocks: Sequence[Block], weights: np.ndarray, shares: np.ndarray) -> Gated:
-    """`weights` [group, haplotype] say how much each chain counts each haplotype; `shares` mix the chains."""
-    draft, later = _Draft(weights), None
-    for number in reversed(range(len(blocks))):
-        block = blocks[number]
-        draft.first_rate = number * (MUTATION + len(FREQUENCIES))
-        states = [emitted := draft.emissions(block)] * len(weights)
-        if later is not None:
-            states = [
-                pc.product(following, emitted) for following in draft.transitions(block, blocks[number + 1], later)
-            ]
-        later = draft.descents(block, states)
-    return Gated.build(pc.sum(*later[0], weights=shares), draft.gates)
+def chains(blocks: Sequence[Block], groups: np.ndarray) -> Gated:
+    """The root has an edge for each of the haplotypes' `groups`, in order."""
+    gates: dict[pc.Node, np.ndarray] = {}
+    patterns = [_patterns(block, number * len(_START) + MUTATION, gates) for number, block in enumerate(blocks)]
+    members = groups == np.unique(groups)[:, None]
+    roots = [_chain(blocks, patterns, own, gates) for own in members]
+    return Gated.build(pc.sum(*roots, weights=members.mean(1)), gates)
 
 
-class _Draft:
-    def __init__(self, weights: np.ndarray) -> None:
-        self.weights, self.everybody = weights, np.zeros(weights.shape[1], np.int64)
-        self.gates: dict[pc.Node, np.ndarray] = {}
-        self.first_rate = 0
+def _patterns(block: Block, first_rate: int, gates: dict[pc.Node, np.ndarray]) -> pc.Node:
+    """A unit for each pattern, which any of its sites may mutate away from."""
+    alt = np.bincount(block.pattern) @ block.patterns / len(block.pattern)
+    rate = first_rate + np.searchsorted(FREQUENCIES, np.where(block.patterns, 1 - alt, alt), "right") - 1
+    leaves, half = [], np.full(len(block.patterns), 0.5)
+    for offset, site in enumerate(range(block.sites.start, block.sites.stop)):
+        leaves.append(pc.inputs(site, pc.Bernoulli(), p=half))
+        gates[leaves[-1]] = 2 * rate[:, offset] + (block.patterns[:, offset] != [[0], [1]])
+    return pc.product(*leaves)
 
-    def emissions(self, block: Block) -> pc.Node:
-        alt = np.bincount(block.pattern) @ block.patterns / len(block.pattern)
-        flipped_to = np.where(block.patterns, 1 - alt, alt)
-        rate = self.first_rate + MUTATION + np.searchsorted(FREQUENCIES, flipped_to, "right") - 1
-        leaves, half = [], np.full(len(block.patterns), 0.5)
-        for offset, site in enumerate(range(block.sites.start, block.sites.stop)):
-            leaves.append(pc.inputs(site, pc.Bernoulli(), p=half))
-            self.gates[leaves[-1]] = 2 * rate[:, offset] + (block.patterns[:, offset] != [[0], [1]])
-        return self._sums(block.levels[-1], block.pattern, [pc.product(*leaves)], np.ones((1, len(block.pattern))))[0]
 
-    def descents(self, block: Block, states: list[pc.Node]) -> list[list[pc.Node]]:
-        """[level, group] The rest of a haplotype given its cluster here, from the one cluster of everybody on."""
-        values, levels = [states], [self.everybody, *block.levels]
-        for level in reversed(range(len(block.levels))):
-            values.insert(0, self._sums(levels[level], levels[level + 1], values[0], self.weights))
-        return values
+def _chain(
+    blocks: Sequence[Block], patterns: list[pc.Node], own: np.ndarray, gates: dict[pc.Node, np.ndarray]
+) -> pc.Node:
+    """From the last block back. Each of `later` is a level's labels, and the rest of a haplotype given its label."""
+    moving, emitting = (
+        (1 - share) * own / own.sum() + share / len(own) for share in (POOLED_TRANSITIONS, POOLED_EMISSIONS)
+    )
+    everybody = np.zeros(len(own), np.int64)
+    later: list[tuple[np.ndarray, pc.Node]] = []
+    for number, block in reversed(list(enumerate(blocks))):
+        # States with no member in this group are seldom reached, so those of a kind are merged.
+        shared = np.bincount(block.state, own)[block.state] > 0
+        state = renumbered(np.where(shared, block.state + len(block.patterns), block.kind))
+        rest = _sums(state, block.pattern, patterns[number], emitting)
+        if later:
+            coarser, onward = later[0]
+            for rate, here, (there, given) in zip((TO_EVERYBODY, TO_KIND), (block.kind, state), later[1:], strict=True):
+                onward, backs_off = _gated_sums(here, there, given, coarser, onward, moving)
+                gates[onward], coarser = 2 * (number * len(_START) + rate) + backs_off, here
+            rest = pc.product(onward, rest)
+        by_kind = _sums(block.kind, state, rest, moving)
+        later = [(everybody, _sums(everybody, block.kind, by_kind, moving)), (block.kind, by_kind), (state, rest)]
+    return later[0][1]
 
-    def transitions(self, block: Block, following: Block, later: list[list[pc.Node]]) -> list[pc.Node]:
-        coarser, values = self.everybody, later[0]
-        for level, (here, there) in enumerate(zip(block.levels, following.levels, strict=True)):
-            coarser, values = here, self._sums(here, there, later[level + 1], self.weights, (coarser, values, level))
-        return values
 
-    def _sums(
-        self,
-        rows: np.ndarray,
-        columns: np.ndarray,
-        children: list[pc.Node],
-        weights: np.ndarray,
-        backing_off: tuple[np.ndarray, list[pc.Node], int] | None = None,
-    ) -> list[pc.Node]:
-        """For each group, sums with an edge from each haplotype's row to its column, and one more to back off by."""
-        own, width, others = len(children[0]), len(children[0]), [[] for _ in children]  # type: ignore[var-annotated]
-        if backing_off:
-            coarser, nodes, rate = backing_off
-            width, others = own + len(nodes[0]), [[node] for node in nodes]
-            rows, columns, weights = np.tile(rows, 2), np.append(columns, own + coarser), np.tile(weights, 2)
-        cells, cell = np.unique(rows * width + columns, return_inverse=True)
-        column, start = cells % width, np.searchsorted(cells, np.arange(rows.max() + 2) * width)
-        sums = [
-            pc.sum(child, *other, weights=csr_array((np.bincount(cell, each), column, start), (len(start) - 1, width)))
-            for child, other, each in zip(children, others, weights, strict=True)
-        ]
-        if backing_off:
-            self.gates |= dict.fromkeys(sums, 2 * (self.first_rate + rate) + (column >= own))
-        return sums
+def _sums(rows: np.ndarray, columns: np.ndarray, child: pc.Node, weights: np.ndarray) -> pc.Node:
+    """Each haplotype adds its weight to the edge from its row to its column."""
+    return pc.sum(child, weights=_counts(rows, columns, weights, len(child)))
+
+
+def _gated_sums(
+    rows: np.ndarray, columns: np.ndarray, child: pc.Node, coarser: np.ndarray, other: pc.Node, weights: np.ndarray
+) -> tuple[pc.Node, np.ndarray]:
+    """As `_sums`, with half of each row's weight on its `coarser` unit of `other`; and which edges those are."""
+    both = np.append(columns, len(child) + coarser)
+    counts = _counts(np.tile(rows, 2), both, np.tile(weights, 2), len(child) + len(other))
+    return pc.sum(child, other, weights=counts), counts.indices >= len(child)
+
+
+def _counts(rows: np.ndarray, columns: np.ndarray, weights: np.ndarray, width: int) -> csr_array:
+    return csr_array((weights, (rows, columns)), (rows.max() + 1, width))

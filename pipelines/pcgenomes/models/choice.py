@@ -15,10 +15,10 @@ def better_model(panel: Panel, seed: int) -> str:
     sites, some = slice(first, first + _SITES), held_out(panel.owner, _PEOPLE / (panel.owner.max() + 1), seed)
     rows, owner = panel.haplotypes[some, sites], panel.owner[some]
     held = held_out(owner, 0.2, seed + 1)
-    train, fit = pc.dataset(rows[~held], leaves=pc.Bernoulli()), {"seed": seed, "workers": 1}
+    train = pc.dataset(rows[~held], leaves=pc.Bernoulli())
     small = Panel(rows[~held], owner[~held], np.zeros(len(train), int), panel.contigs[sites])
     tried = {
-        "blocks": block_chains(small, epochs=3, stage=lambda _: None, **fit),
-        "ancestry": pc.fit(pc.hclt(train, seed=seed), train, epochs=8, **fit),
+        "blocks": block_chains(small, epochs=3, stage=lambda _: None, seed=seed, workers=1),
+        "ancestry": pc.fit(pc.hclt(train, seed=seed), train, epochs=8, seed=seed, workers=1),
     }
     return max(tried, key=lambda name: float(pc.log_prob(tried[name], rows[held]).mean()))

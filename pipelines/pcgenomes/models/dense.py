@@ -12,9 +12,8 @@ from pcgenomes.models.contexts import cluster, cut
 from pcgenomes.models.groups import held_out
 from pcgenomes.models.rates import Gated, RateEM
 
-LEAST = 4  # Haplotypes in a state. With fewer, a state would be one person's.
-MOST_STATES = 1000
-POOLED = 0.15  # The share of a group's chain that comes from everybody.
+LEAST = 3  # Haplotypes in a state. With fewer, a state could be one person's.
+MOST_STATES = 1500
 EPOCHS = 6
 _HELD_OUT, _MOST_HELD_OUT = 0.2, 2000
 _REFILLS = 2
@@ -51,9 +50,7 @@ def block_chains(
 
 
 def _counted(rows: np.ndarray, groups: np.ndarray, cuts: Sequence[slice], least: int) -> Gated:
-    members = groups == np.unique(groups)[:, None]
-    weights = (1 - POOLED) * members / members.sum(1, keepdims=True) + POOLED / len(rows)
-    return chains(cluster(rows, cuts, least), weights, members.mean(1))
+    return chains(cluster(rows, cuts, least), groups)
 
 
 def _filled(rows: np.ndarray, contigs: np.ndarray, least: int, stage: Callable[[str], None]) -> np.ndarray:
