@@ -72,8 +72,8 @@ def require_held_out(real: Baseline, repeated: list[str], train: str, test: str)
     else:
         return
     raise pc.InputError(
-        f"{test} is not held out: {cause}. Split the people with `pccore genomes prepare --samples` and "
-        "--exclude-samples, and train on one part only."
+        f"{test} is not held out: {cause}. Split the people with `pccore genomes prepare --test-out COHORT "
+        "--test-fraction 0.2`, and train on the rest."
     )
 
 

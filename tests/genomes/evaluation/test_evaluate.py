@@ -36,6 +36,7 @@ def test_scores_are_those_of_the_single_measures(cohorts, values):
     assert values["privacy_passed"] is True and values["model_privacy_passed"] is None
 
 
+@pytest.mark.full
 def test_the_standard_error_is_the_spread_over_fresh_sets(people, as_cohort, cohorts):
     draws = [people(200, 150, seed, mutation=0.1)[0] for seed in range(10, 40)]
     spread = np.std([pg.within_between(rows, cohorts[2].haplotypes()) for rows in draws], axis=0)
@@ -98,7 +99,7 @@ def test_missing_alleles_hardly_move_the_scores(cohorts, values, as_cohort, muta
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("sites", [1, 150])
+@pytest.mark.parametrize("sites", [pytest.param(1, marks=pytest.mark.full), 150])
 def test_a_set_that_never_varies_still_gets_a_report(cohorts, as_cohort, sites):
     train, test = (as_cohort(cohort.haplotypes()[:, :sites], cohort.name) for cohort in cohorts[1:])
     evaluation = pg.evaluate(as_cohort(np.ones((20, sites), np.int8), "ag"), train, test)
