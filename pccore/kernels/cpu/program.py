@@ -12,7 +12,7 @@ from pccore.circuit.structure import Kind, Structure, starts
 from pccore.kernels.cpu import wide
 from pccore.kernels.cpu.lanes import STRIP, TILE
 from pccore.kernels.cpu.machine import SCRATCH, Op
-from pccore.kernels.cpu.packing import pack
+from pccore.kernels.cpu.packing import packed_edges
 from pccore.kernels.cpu.scaled import HEADER
 
 # Past this many bytes of values for one thread, the downward pass recomputes them, a stretch of blocks at a time.
@@ -37,19 +37,6 @@ class Program:
 def compile_program(structure: Structure, goal: Goal, supplied: np.ndarray, reported: np.ndarray) -> Program:
     key = ("program", goal, supplied.tobytes(), reported.tobytes())
     return structure.cached(key, lambda: _Compiler(structure, goal, supplied, reported).compile())
-
-
-def _packed_edges(structure: Structure) -> tuple[np.ndarray, dict[int, tuple[int, int]]]:
-    """Products' indices and then each sparse group, by rows and by columns; and where the two are."""
-    groups = np.flatnonzero(structure.sparse).tolist()
-    by_rows, by_columns = [], []
-    for group in groups:
-        (row, column), block = structure.pattern(group), structure.group_block[group]
-        by_rows.append(pack(row, column, structure.size[block]))
-        by_columns.append(pack(column, row, structure.fan_in[block]))
-    pieces = [structure.index.astype(np.int32), *by_rows, *reversed(by_columns)]  # In the order that passes read them.
-    offsets = starts(np.array([len(piece) for piece in pieces])).tolist()
-    return np.concatenate(pieces), {group: (offsets[n + 1], offsets[-2 - n]) for n, group in enumerate(groups)}
 
 
 class _Arena:
@@ -96,7 +83,7 @@ class _Compiler:
             dict(zip(blocks.tolist(), starts(structure.size[blocks]).tolist(), strict=False))
             for blocks in (supplied, reported)
         )
-        self.index, self.packed = structure.cached("packed edges", lambda: _packed_edges(structure))
+        self.index, self.packed = structure.cached("packed edges", lambda: packed_edges(structure))
         parents = np.bincount(structure.child, minlength=structure.blocks)
         parent = np.arange(structure.blocks)
         parent[structure.child] = structure.parent
