@@ -4,6 +4,7 @@ INSTALLED := .venv/.installed
 EXTRAS = $(shell $(PYTHON) -c "import tomllib; \
 	print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies'], sep=',')")
 DEMO := runs/demo
+SAMPLE := datasets/genomes
 
 .PHONY: install demo test test-full lint bench gpu-check
 
@@ -18,17 +19,18 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 demo: install
-	$(BIN)/pccore import datasets/train.csv $(DEMO)/train.zarr --force
-	$(BIN)/pccore train $(DEMO)/train.zarr --out $(DEMO)/hclt --states 16 --rounds 1 --workers 2 --force
-	$(BIN)/pccore score $(DEMO)/hclt datasets/test.csv
-	$(BIN)/pccore sample $(DEMO)/hclt --count 1000 --seed 0 --out $(DEMO)/samples.csv --force
-	$(BIN)/pccore plot $(DEMO)/hclt --out $(DEMO)/curves.png --force
+	$(BIN)/pccore genomes prepare $(SAMPLE)/cohort.vcf.gz --panel $(SAMPLE)/populations.tsv --out $(DEMO)/train.vcz \
+		--test-samples $(SAMPLE)/test_samples.txt --test-out $(DEMO)/test.vcz --force
+	$(BIN)/pccore genomes train $(DEMO)/train.vcz --out $(DEMO)/model --workers 2 --force
+	$(BIN)/pccore genomes score $(DEMO)/model $(DEMO)/test.vcz
+	$(BIN)/pccore genomes simulate $(DEMO)/model --people 1000 --seed 0 --out $(DEMO)/artificial.vcf.gz --force
+	$(BIN)/pccore genomes evaluate $(DEMO)/artificial.vcf.gz --train $(DEMO)/train.vcz --test $(DEMO)/test.vcz \
+		--model $(DEMO)/model --out $(DEMO)/report.html --force
 	@echo
-	@echo "The run is in $(DEMO)/hclt, with curves.png and samples.csv beside it. Try next:"
+	@echo "The run is in $(DEMO). Open $(DEMO)/report.html in a browser. Try next:"
 	@echo "  source $(BIN)/activate"
-	@echo "  pccore query $(DEMO)/hclt posteriors population --evidence datasets/gaps.csv"
-	@echo "  pccore prune $(DEMO)/hclt datasets/train.csv --fraction 0.8 --out $(DEMO)/small.safetensors"
-	@echo "  pccore train YOUR_TABLE.csv --out runs/mine"
+	@echo "  pccore genomes impute $(DEMO)/model $(SAMPLE)/target.vcf.gz --out $(DEMO)/imputed.vcf.gz"
+	@echo "  pccore train datasets/train.csv --out runs/table --rounds 1 --workers 2"
 
 test: install
 	$(BIN)/pytest -m "not full"

@@ -16,7 +16,7 @@ def packed_edges(s: Structure) -> tuple[np.ndarray, dict[int, tuple[int, int]]]:
     groups = np.flatnonzero(s.sparse)
     units, fan_in = s.size[s.group_block[groups]], s.fan_in[s.group_block[groups]]
     edges = np.diff(s.parameter_start)[groups]
-    room = int((4 * edges + 10 * (units + fan_in) + 10).sum())  # Pages that are never written take no memory.
+    room = int((12 * edges + 10 * (units + fan_in) + 10).sum())  # Pages that are never written take no memory.
     packed, offsets = np.empty(len(s.index) + room, np.int32), np.empty((2, len(groups)), np.int64)
     packed[: len(s.index)] = s.index
     scratch = np.empty((7, 3 + np.concatenate([edges, units, fan_in]).max(initial=0)), np.int32)
