@@ -10,8 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import pcgenomes as pg
 
+import pcgenomes as pg
 from benchmarks.genomes import tenk
 from benchmarks.genomes.accuracy import BINS, pooled_r2, sites_by_bin
 from benchmarks.machine import describe

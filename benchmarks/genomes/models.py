@@ -6,8 +6,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-import pcgenomes as pg
 
+import pcgenomes as pg
 from benchmarks.genomes.tenk import folder, split
 from benchmarks.tables import SECONDS, Figure, Row, Table
 
@@ -36,7 +36,9 @@ def trained(train: pg.Cohort, test: pg.Cohort, out: Path, **options: object) -> 
     began = time.perf_counter()
     model = pg.train(train, out, **options)
     seconds, size = time.perf_counter() - began, sum(path.stat().st_size for path in out.glob("*.*"))
-    scores = {part: Figure(pg.score(model, rows).log_likelihood, NATS) for part, rows in (("Train", train), ("Test", test))}
+    scores = {
+        part: Figure(pg.score(model, rows).log_likelihood, NATS) for part, rows in (("Train", train), ("Test", test))
+    }
     return model, {"Model": model.name, **scores, "Time": Figure(seconds, SECONDS), "MB": Figure(size / 1e6, "{:.1f}")}
 
 

@@ -12,9 +12,9 @@ from tempfile import TemporaryDirectory, mkdtemp
 from typing import NamedTuple
 
 import numpy as np
-import pcgenomes as pg
 import zarr
 
+import pcgenomes as pg
 from benchmarks.machine import describe
 from benchmarks.processes import run
 from benchmarks.settings import ROOT

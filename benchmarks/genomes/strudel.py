@@ -5,9 +5,9 @@ import time
 from functools import partial
 
 import numpy as np
-import pcgenomes as pg
 
 import pccore as pc
+import pcgenomes as pg
 from benchmarks.genomes.tenk import folder
 from benchmarks.tables import Figure, Row, Table
 

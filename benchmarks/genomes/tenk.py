@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 import pcgenomes as pg
-
 from benchmarks.processes import run
 
 GENOMES = sys.executable, "-m", "pccore", "genomes"

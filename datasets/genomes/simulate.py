@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+
 import pcgenomes as pg
 
 PEOPLE = {"north": 160, "south": 140, "island": 100}

@@ -3,10 +3,10 @@
 import runpy
 
 import numpy as np
-import pcgenomes as pg
 import pytest
 from vcf_text import SAMPLE
 
+import pcgenomes as pg
 from pccore import InputError
 
 

@@ -6,10 +6,10 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
-import pcgenomes as pg
 import pytest
 from vcf_text import SAMPLE, calls_as_text, naive_calls
 
+import pcgenomes as pg
 from pccore import InputError
 
 pytestmark = pytest.mark.full

@@ -1,12 +1,12 @@
 import itertools
 
 import numpy as np
-import pcgenomes as pg
 import pytest
-from pcgenomes.models import chains, contexts
-from pcgenomes.models.rates import RateEM
 
 import pccore as pc
+import pcgenomes as pg
+from pcgenomes.models import chains, contexts
+from pcgenomes.models.rates import RateEM
 
 
 def mosaics(count, sites, seed=0, founders=6, switch=0.02, mutation=0.002):
@@ -142,7 +142,9 @@ def test_sites_are_matched_by_position_and_alleles(labelled):
     rows = labelled.haplotypes()
     sites = pg.Sites(["1"] * 60, np.arange(1, 61), ["A"] * 60, ["C"] * 60, ["."] * 60)
     model = pg.train(pg.cohort_from(rows[:, 10:50], sites[10:50]), model="clt")
-    np.testing.assert_array_equal(pg.score(model, pg.cohort_from(rows, sites)).log_probs, model.log_prob(rows[:, 10:50]))
+    np.testing.assert_array_equal(
+        pg.score(model, pg.cohort_from(rows, sites)).log_probs, model.log_prob(rows[:, 10:50])
+    )
     with pytest.raises(pc.InputError, match="lacks 10 of the model's 40 sites, first 1:11:A:C"):
         pg.score(model, pg.cohort_from(rows[:, 20:], sites[20:]))
 

@@ -4,13 +4,13 @@ import os
 from pathlib import Path
 
 import numpy as np
-import pcgenomes as pg
 import pytest
 from cli.conftest import Shell
-from pcgenomes.formats import bgzf
 from vcf_text import calls_as_text, random_vcf, vcf
 
 import pccore as pc
+import pcgenomes as pg
+from pcgenomes.formats import bgzf
 
 RECORDS = [
     "1 10 A C 0|1 0|0 0|0 0|0",

@@ -1,8 +1,9 @@
 """The models on 1000 Genomes, beside the published figures."""
 
 import numpy as np
-import pcgenomes as pg
 import pytest
+
+import pcgenomes as pg
 
 pytestmark = pytest.mark.full
 SOURCES = {"805": "805/805_SNP_1000G_real.hapt.zip", "10k": "chr15_10k/chr15_10k.vcf.gz"}
@@ -35,7 +36,9 @@ def test_closed_forms(split, name, options, expected):
     assert [pg.score(model, part).log_likelihood for part in parts] == pytest.approx(expected, abs=0.05)
 
 
-@pytest.mark.parametrize(("model", "printed"), [("strudel", -407.26), ("hmm", -402.50), ("hclt", -389.20), (None, -389.20)])
+@pytest.mark.parametrize(
+    ("model", "printed"), [("strudel", -407.26), ("hmm", -402.50), ("hclt", -389.20), (None, -389.20)]
+)
 def test_805_is_as_good_as_printed(split, model, printed):
     train, test = split("805")
     assert pg.score(pg.train(train, model=model), test).log_likelihood >= printed

@@ -6,14 +6,14 @@ import pickle
 import zipfile
 
 import numpy as np
-import pcgenomes as pg
 import pysam
 import pytest
 import zarr
-from pcgenomes.formats import bgzf, records
 from vcf_text import SAMPLE, calls_as_text, naive_calls, random_vcf, vcf
 
+import pcgenomes as pg
 from pccore import InputError
+from pcgenomes.formats import bgzf, records
 
 PLAIN = vcf(["1 10 A C 0|1 1|1 0|0", "1 20 G T 1|0 0|0 .|1"])
 PLAIN_ROWS = [[0, 1], [1, 0], [1, 0], [1, 0], [0, -1], [0, 1]]

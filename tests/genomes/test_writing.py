@@ -6,16 +6,16 @@ import pickle
 from pathlib import Path
 
 import numpy as np
-import pcgenomes as pg
 import pysam
 import pytest
 import zarr
+from vcf_text import calls_as_text, naive_calls, random_vcf
+
+import pcgenomes as pg
+from pccore import InputError
 from pcgenomes.formats import exporting, store
 from pcgenomes.formats.encoding import Variants
 from pcgenomes.formats.vcf_writer import Encoder, header, write_stretches
-from vcf_text import calls_as_text, naive_calls, random_vcf
-
-from pccore import InputError
 
 ROWS = np.random.default_rng(0).integers(-1, 2, (9, 20))
 SITES = pg.Sites(

@@ -2,11 +2,11 @@ import itertools
 import json
 
 import numpy as np
-import pcgenomes as pg
 import pytest
 import torch
 
 import pccore as pc
+import pcgenomes as pg
 from pccore.cli import main
 from pccore.learning.strudel import splits
 from pccore.learning.strudel.builder import Builder

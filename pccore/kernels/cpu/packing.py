@@ -25,7 +25,7 @@ def packed_edges(s: Structure) -> tuple[np.ndarray, dict[int, tuple[int, int]]]:
         if len(groups)
         else len(s.index)
     )
-    return packed[:end], dict(zip(groups.tolist(), map(tuple, offsets.T.tolist()), strict=True))
+    return packed[:end], {group: (up, down) for group, up, down in np.vstack([groups, offsets]).T.tolist()}
 
 
 @kernel

@@ -5,8 +5,8 @@ from pcgenomes.commands.evaluate import evaluate
 from pcgenomes.commands.impute import impute
 from pcgenomes.commands.prepare import prepare
 from pcgenomes.commands.score import score
-from pcgenomes.commands.train import train
 from pcgenomes.commands.simulate import simulate
+from pcgenomes.commands.train import train
 
 HELP = """Artificial genomes and imputation, from phased cohorts.
 

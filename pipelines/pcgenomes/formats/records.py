@@ -93,7 +93,7 @@ class Source(ABC):
 @contextmanager
 def reading(path: Path, *faults: type[Exception], where: Callable[[], str] = str) -> Iterator[None]:
     """Turn the errors of reading a damaged or absent file into a message."""
-    damage: tuple[Any, ...] = (OSError, EOFError, zlib_ng.error, *faults)  # zlib-ng's stub mistypes its error.
+    damage: tuple[Any, ...] = (OSError, EOFError, zlib_ng.error, *faults)  # type: ignore[arg-type]  # zlib-ng's stub mistypes its error.
     try:
         yield
     except InputError:

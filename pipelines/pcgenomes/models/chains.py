@@ -2,7 +2,7 @@
 
 A block's state is a cluster of haplotypes. It emits one of its members' patterns, and goes on to a state that its
 members go on to. At a learned rate it *backs off*, and goes on as all of its kind would, or as everybody would: so
-recombination mostly joins haplotypes that are alike. Every step keeps the states' shares, and so the allele frequencies.
+recombination mostly joins haplotypes that are alike. Backing off keeps the states' shares, and the allele frequencies.
 """
 
 from collections.abc import Sequence

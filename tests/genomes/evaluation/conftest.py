@@ -1,6 +1,7 @@
 import numpy as np
-import pcgenomes as pg
 import pytest
+
+import pcgenomes as pg
 
 
 def mosaics(count, sites=600, seed=0, switch=0.02, mutation=0.01):

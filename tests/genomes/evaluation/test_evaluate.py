@@ -2,12 +2,12 @@ from dataclasses import replace
 
 import allel
 import numpy as np
-import pcgenomes as pg
 import pytest
-from pcgenomes.evaluation import sets
-from pcgenomes.evaluation.report import render
 
 import pccore as pc
+import pcgenomes as pg
+from pcgenomes.evaluation import sets
+from pcgenomes.evaluation.report import render
 
 
 @pytest.fixture(scope="module")

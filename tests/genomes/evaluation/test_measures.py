@@ -4,14 +4,14 @@ from itertools import product
 
 import allel
 import numpy as np
-import pcgenomes as pg
 import pytest
-from pcgenomes.evaluation import bits, components, distances, linkage, realism
-from pcgenomes.evaluation.bits import pack
 from scipy.spatial.distance import cdist, pdist
 from scipy.stats import wasserstein_distance
 
 import pccore as pc
+import pcgenomes as pg
+from pcgenomes.evaluation import bits, components, distances, linkage, realism
+from pcgenomes.evaluation.bits import pack
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 64), (65, 130), (200, 63)])

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
-from pcgenomes.evaluation import privacy
-from pcgenomes.evaluation.bits import pack
 from scipy.spatial.distance import cdist
 from scipy.stats import fisher_exact, mannwhitneyu
+
+from pcgenomes.evaluation import privacy
+from pcgenomes.evaluation.bits import pack
 
 
 def verdict(artificial, train, test):

@@ -1,8 +1,9 @@
 """The evaluator on 1000 Genomes data."""
 
 import numpy as np
-import pcgenomes as pg
 import pytest
+
+import pcgenomes as pg
 from pcgenomes.evaluation import privacy
 from pcgenomes.evaluation.bits import pack
 

@@ -6,9 +6,9 @@ import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
 
-import pcgenomes as pg
 import pytest
 
+import pcgenomes as pg
 from pccore.cli import main
 
 HOSTILE = "<script>document.title='ran'</script><img src=x>\"$\\frac{$ 遺伝 {{7*7}}"

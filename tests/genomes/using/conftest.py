@@ -2,9 +2,9 @@ import json
 import shlex
 from pathlib import Path
 
-import pcgenomes as pg
 import pytest
 
+import pcgenomes as pg
 from pccore.cli import main
 
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pcgenomes as pg
 import pysam
 import pytest
-from pcgenomes.imputation import blocks, imputing
-from pcgenomes.imputation.matching import Fate, match_sites
 
 import pccore as pc
+import pcgenomes as pg
+from pcgenomes.imputation import blocks, imputing
+from pcgenomes.imputation.matching import Fate, match_sites
 
 OTHER_STRAND = str.maketrans("ACGT", "TGCA")
 TYPED = np.arange(0, 600, 3)

@@ -6,13 +6,13 @@ import time
 from pathlib import Path
 
 import numpy as np
-import pcgenomes as pg
 import pysam
 import pytest
 import zarr
-from pcgenomes.simulation.conditions import given_alleles
 
 import pccore as pc
+import pcgenomes as pg
+from pcgenomes.simulation.conditions import given_alleles
 
 BEAGLE = Path("/usr/share/beagle/beagle.jar")
 
