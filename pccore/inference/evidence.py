@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from pccore.circuit.circuit import Circuit
+from pccore.circuit.memory import aligned
 from pccore.circuit.scopes import require_tractable
 from pccore.errors import InputError
 from pccore.kernels.inputs import widest
@@ -100,6 +101,10 @@ def empty_rows(circuit: Circuit, count: int) -> Tensor:
     """Room for encoded rows that the circuit will make."""
     device = circuit.parameters.device
     discrete = all(leaf.cardinality for leaf in circuit.structure.leaves)
+    if discrete and device.type == "cpu":
+        return torch.from_numpy(aligned(count * circuit.variables, np.int32, zeros=False)).view(
+            count, circuit.variables
+        )
     return torch.empty(count, circuit.variables, dtype=torch.int32 if discrete else widest(device), device=device)
 
 

@@ -67,7 +67,7 @@ class Engine(ABC):
 
     @abstractmethod
     def choose_freely(self, count: int, key: int, first_row: int) -> Tensor:
-        """Input units [variable, row] drawn with no evidence."""
+        """Input units [variable, row] drawn with no evidence. The next call may overwrite them."""
 
     @abstractmethod
     def draw_categories(self, units: Tensor, out: Tensor, key: int, first_row: int) -> None:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pccore.circuit.memory import aligned
 from pccore.circuit.structure import Kind, Structure
 from pccore.kernels.cpu.graph import DENSE, INDICATORS, Graph, graph_of
 from pccore.kernels.cpu.jit import in_threads, inlined, kernel, routine
@@ -16,17 +17,26 @@ _STRIP = 16  # Variables that are written to a row together.
 class Sampler:
     def __init__(self, structure: Structure, parameters: np.ndarray, threads: int) -> None:
         self.structure, self.graph, self.threads = structure, graph_of(structure), threads
-        self.cumulative, shares = np.empty_like(parameters), share_groups(structure, threads)
+        self.cumulative, shares = aligned(len(parameters), zeros=False), share_groups(structure, threads)
+        # Kept from batch to batch, since fresh pages cost as much as drawing into them.
+        self.chosen, self.active = np.empty(0, np.int64), [np.empty((0, 0), np.int32)] * threads
+        self.inputs = structure.inputs[np.argsort(structure.variable[structure.inputs], kind="stable")]
+        self.first_input = np.searchsorted(structure.variable[self.inputs], np.arange(structure.variables + 1))
         in_threads(
             lambda t: _cumulate(self.graph, shares[t], shares[t + 1], parameters, self.cumulative), len(shares) - 1
         )
 
     def descend(self, count: int, key: int, first_row: int) -> np.ndarray:
         s, threads = self.structure, max(1, min(self.threads, count // 256))
-        chosen, step = np.empty((s.variables, count), np.int64), int(np.clip(2**22 // s.blocks, 16, _ROWS))
+        step = min(count, int(np.clip(2**22 // s.blocks, 256 if s.blocks < 2**19 else 16, _ROWS)))
+        if len(self.chosen) < s.variables * count:
+            self.chosen = aligned(s.variables * count, np.int64, zeros=False)
+        chosen = self.chosen[: s.variables * count].reshape(s.variables, count)
 
         def work(thread: int) -> None:
-            active, last = np.zeros((s.blocks, min(step, count)), np.int32), count * (thread + 1) // threads
+            if self.active[thread].shape[1] < step:
+                self.active[thread] = aligned(s.blocks * step, np.int32).reshape(s.blocks, step)
+            active, last = self.active[thread], count * (thread + 1) // threads
             scratch = np.empty((4, _ROWS), np.int32), np.empty(_ROWS, np.float32)
             for start in range(count * thread // threads, last, step):
                 rows = start, min(step, last - start), key, first_row
@@ -36,9 +46,8 @@ class Sampler:
         return chosen
 
     def draw(self, units: np.ndarray, out: np.ndarray, key: int, first_row: int) -> None:
-        s, count = self.structure, len(out)
-        inputs = s.inputs[np.argsort(s.variable[s.inputs], kind="stable")]
-        first = np.searchsorted(s.variable[inputs], np.arange(s.variables + 1))
+        count = len(out)
+        inputs, first = self.inputs, self.first_input
         units, threads = np.ascontiguousarray(units), max(1, min(self.threads, count // 256))
 
         def work(thread: int) -> None:
