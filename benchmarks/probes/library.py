@@ -1,5 +1,6 @@
 """pccore's speed, through its public calls, on plain NumPy rows."""
 
+import statistics
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -27,8 +28,12 @@ def pruning(*fields: Any) -> dict[str, dict[str, float]]:
         "by flow": pc.prune(dense, pc.flow_importance(dense, rows), 0.8),
         "at random": pc.prune(dense, pc.random_importance(dense), 0.8),
     }
+    # The circuits take turns, so that a slow spell of the machine falls on all of them.
+    tasks, brief = ["likelihood", "EM step"], case._replace(seconds=case.seconds / 3)
+    turns = [{name: rates(circuit, rows, brief, tasks) for name, circuit in circuits.items()} for _ in range(3)]
     return {
-        name: rates(circuit, rows, case, ["likelihood", "EM step"]) | {"edges": circuit.edges, "bytes": _bytes(circuit)}
+        name: {task: statistics.median(turn[name][task] for turn in turns) for task in tasks}
+        | {"edges": circuit.edges, "bytes": _bytes(circuit)}
         for name, circuit in circuits.items()
     }
 
