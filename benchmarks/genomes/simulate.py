@@ -1,6 +1,7 @@
 """The time and memory of `pccore genomes simulate`, and their growth: `python -m benchmarks.genomes.simulate`."""
 
 import argparse
+import os
 import shutil
 import subprocess
 import time
@@ -9,9 +10,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
 import numpy as np
-import pcgenomes as pg
 import psutil
 
+import pcgenomes as pg
 from benchmarks.genomes import tenk
 from benchmarks.machine import describe
 from benchmarks.tables import SECONDS, TIMES, Figure, Row, Table
@@ -52,13 +53,15 @@ def formats(model: Path, scratch: Path) -> Table:
 def growth(title: str, jobs: list[tuple[Path, int]], scratch: Path) -> Table:
     """Each job is ten times the one before it."""
     rows: list[Row] = []
-    costs = [cost(model, people, scratch) for model, people in jobs]
-    for step, (model, people) in enumerate(jobs):
-        seconds, gigabytes = costs[step]
+    before: dict[str, float] = {}
+    for model, people in jobs:
+        used = sum(os.times()[2:4])
+        gigabytes = cost(model, people, scratch)[1]
+        now = {"time": sum(os.times()[2:4]) - used, "memory": gigabytes}
         rows.append({"People": Figure(people), "Sites": Figure(len(pg.load_model(model).sites))})
-        rows[-1] |= {"Time": Figure(seconds, SECONDS), "Memory": Figure(gigabytes, GIGABYTES)}
-        for name, now, before in zip(("time", "memory"), costs[step], costs[step - 1], strict=True) if step else ():
-            rows[-1][f"Growth in {name}"] = Figure(now / before, TIMES, must=10, under=True)
+        rows[-1] |= {"Processor time": Figure(now["time"], SECONDS), "Memory": Figure(gigabytes, GIGABYTES)}
+        rows[-1] |= {f"Growth in {key}": Figure(now[key] / before[key], TIMES, must=10, under=True) for key in before}
+        before = now
     return Table(title, "To Zarr, on one worker. One run each.", rows)
 
 
