@@ -165,14 +165,16 @@ class CpuEngine(Engine):
         rows = np.ascontiguousarray(batch.rows).view()
         rows.flags.writeable = False  # One compiled version serves both kinds.
         # Enough tiles a call to hide Python, and few enough to stay in the cache and to notice Ctrl-C.
-        step = max(1, min(2**17 // (structure.variables * TILE), 2**24 // len(self.theta)))
+        step = max(1, min(2**17 // (structure.variables * TILE), 2**24 // len(self.theta), tiles // threads))
+        # A thread that is free takes the next tiles, except for flows, whose rounding would then vary from run to run.
+        unclaimed = iter(range(0, tiles, step))
 
         def work(thread: int) -> None:
             space = self._workspace(thread, program, goal)
             buffer = aligned((step * structure.variables + STRIP) * TILE, zeros=False)[: -STRIP * TILE]
             addresses = np.zeros(TILE + CAPACITY + 2, np.int64)
-            last = tiles * (thread + 1) // threads
-            for tile in range(tiles * thread // threads, last, step):
+            last = tiles * (thread + 1) // threads if goal == Goal.FLOWS else tiles
+            for tile in range(tiles * thread // threads, last, step) if goal == Goal.FLOWS else unclaimed:
                 codes = buffer.reshape(step, -1, TILE)[: last - tile]
                 machine.load_tiles(rows[tile * TILE : (tile + len(codes)) * TILE], codes)
                 machine.run(
