@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
+PASSES = ("likelihood", "EM step")
 
 
 class Case(NamedTuple):

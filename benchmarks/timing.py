@@ -13,11 +13,20 @@ def seconds_of(call: Call) -> float:
     return time.perf_counter() - start
 
 
-def median_seconds(call: Call, budget: float, *, warm: bool = False) -> float:
+def best_seconds(call: Call, budget: float, *, warm: bool = False) -> float:
+    """For calls that do the same work each time, which a shared machine can only slow down."""
+    return min(_repeated(call, budget, warm))
+
+
+def median_seconds(call: Call, budget: float) -> float:
+    return statistics.median(_repeated(call, budget, False))
+
+
+def _repeated(call: Call, budget: float, warm: bool) -> list[float]:
     """Warm up, then repeat for `budget` seconds: three times or more, unless that takes over four budgets."""
     if not warm:
         call()
     times: list[float] = []
     while sum(times) < (4 * budget if len(times) < 3 else budget):
         times.append(seconds_of(call))
-    return statistics.median(times)
+    return times

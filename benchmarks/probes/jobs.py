@@ -15,25 +15,29 @@ from benchmarks.timing import median_seconds
 STATES = 32
 
 
-def prepare(folder: str, variables: int, categories: int, count: int, seconds: float) -> dict[str, int]:
-    """Store a circuit and rows for `train`, and find how many epochs take one worker at least `seconds`."""
+def prepare(
+    folder: str, variables: int, states: int, categories: int, count: int, whole: bool, seconds: float
+) -> dict[str, int]:
+    """Store a circuit and rows for `train`, and find how many epochs take one worker about `seconds`."""
     rows = simulation.rows(variables, categories, count)
-    circuit, batch = untrained(rows[:4096], STATES, categories), pc.StepwiseEM().rows_in_batch(count)
+    circuit = untrained(rows[:4096], states, categories)
+    batch = count if whole else pc.StepwiseEM().rows_in_batch(count)
     np.save(Path(folder) / "rows.npy", rows)
     pc.save(circuit, Path(folder) / "start.safetensors")
     some, optimizer = rows[: 8 * batch], pc.StepwiseEM(batch_size=batch)
     trial = median_seconds(lambda: pc.fit(circuit, some, optimizer=optimizer, epochs=1), seconds / 100)
-    return {"states": STATES, "batch": batch, "epochs": math.ceil(seconds / (trial * count / len(some)))}
+    return {"states": states, "batch": batch, "epochs": math.ceil(seconds / (trial * count / len(some)))}
 
 
-def train(folder: str, epochs: int, workers: int) -> float:
+def train(folder: str, epochs: int, batch: int, workers: int) -> float:
     """The last epoch's log-likelihood."""
     circuit, rows, history = (
         pc.load(Path(folder) / "start.safetensors"),
         np.load(Path(folder) / "rows.npy"),
         pc.History(),
     )
-    pc.fit(circuit, rows, epochs=epochs, workers=workers, threads=1, callbacks=[history])
+    optimizer = pc.StepwiseEM(batch_size=batch)
+    pc.fit(circuit, rows, optimizer=optimizer, epochs=epochs, workers=workers, threads=1, callbacks=[history])
     return history[-1]["train_log_likelihood"]
 
 

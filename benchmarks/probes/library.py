@@ -1,23 +1,30 @@
 """pccore's speed, through its public calls, on plain NumPy rows."""
 
-import statistics
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 import pccore as pc
 from benchmarks import simulation
-from benchmarks.settings import Case
-from benchmarks.timing import median_seconds
+from benchmarks.settings import PASSES, Case
+from benchmarks.timing import best_seconds
 
 
-def speeds(*fields: Any) -> dict[str, float]:
+def speeds(*fields: Any) -> list[dict[str, float]]:
+    """On one thread and on two. They take turns, so that a slow spell of the machine falls on both."""
     case = Case(*fields)
     circuit, rows = trained(case, epochs=1)
-    return rates(circuit, rows, case, ["likelihood", "EM step", "sampling"]) | {"parameters": circuit.parameter_count}
+    found = [rates(circuit, rows, case, ["sampling"]) | {"parameters": circuit.parameter_count}, {}]
+    for _ in range(3):
+        for threads, best in enumerate(found, 1):
+            torch.set_num_threads(threads)
+            for task, rate in rates(circuit, rows, case._replace(seconds=case.seconds / 2), PASSES).items():
+                best[task] = max(rate, best.get(task, 0))
+    return found
 
 
 def pruning(*fields: Any) -> dict[str, dict[str, float]]:
@@ -29,10 +36,10 @@ def pruning(*fields: Any) -> dict[str, dict[str, float]]:
         "at random": pc.prune(dense, pc.random_importance(dense), 0.8),
     }
     # The circuits take turns, so that a slow spell of the machine falls on all of them.
-    tasks, brief = ["likelihood", "EM step"], case._replace(seconds=case.seconds / 3)
+    tasks, brief = PASSES, case._replace(seconds=case.seconds / 3)
     turns = [{name: rates(circuit, rows, brief, tasks) for name, circuit in circuits.items()} for _ in range(3)]
     return {
-        name: {task: statistics.median(turn[name][task] for turn in turns) for task in tasks}
+        name: {task: max(turn[name][task] for turn in turns) for task in tasks}
         | {"edges": circuit.edges, "bytes": _bytes(circuit)}
         for name, circuit in circuits.items()
     }
@@ -58,7 +65,7 @@ def rates(circuit: pc.Circuit, rows: np.ndarray, case: Case, tasks: Iterable[str
         "sampling": lambda: pc.sample(circuit, case.samples, seed=0),
     }
     return {
-        task: (case.samples if task == "sampling" else len(rows)) / median_seconds(calls[task], case.seconds)
+        task: (case.samples if task == "sampling" else len(rows)) / best_seconds(calls[task], case.seconds)
         for task in tasks
     }
 

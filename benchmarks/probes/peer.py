@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import machine, simulation
-from benchmarks.timing import median_seconds
+from benchmarks.timing import best_seconds
 
 MEMORY_CAP = 8 << 30
 SMALL = {"variables": 7, "states": 4, "categories": 3}  # Small enough to enumerate.
@@ -30,7 +30,7 @@ def best_batch(call: Callable[[Any], object], rows: Any, size: int, budget: floa
     best = 0.0, size
     while size <= len(rows):
         try:
-            seconds = median_seconds(partial(call, rows[:size]), budget / 8, warm=True)
+            seconds = best_seconds(partial(call, rows[:size]), budget / 8, warm=True)
         except (MemoryError, RuntimeError) as error:
             if best[0] and (isinstance(error, MemoryError) or "allocate memory" in str(error)):
                 break

@@ -9,7 +9,7 @@ from sparc import CategoricalInputNode, ProductNode, SumNode
 from benchmarks import simulation
 from benchmarks.probes import peer
 from benchmarks.settings import Case
-from benchmarks.timing import median_seconds, seconds_of
+from benchmarks.timing import best_seconds, seconds_of
 
 SLOW = 50  # Rows a second of likelihood, below which the gradient pass takes too long to time.
 
@@ -28,7 +28,7 @@ def speeds(*fields: Any) -> dict[str, Any]:
     count = math.ceil(case.seconds / 3 * 64 / seconds_of(lambda: circuit.sample(64, seed=0)))
     return {
         **{task: rate for task, (rate, _) in found.items()},
-        "sampling": count / median_seconds(lambda: circuit.sample(count, seed=0), case.seconds),
+        "sampling": count / best_seconds(lambda: circuit.sample(count, seed=0), case.seconds),
         "batches": {task: batch for task, (_, batch) in found.items()},
         "parameters": parameters,
     }

@@ -12,7 +12,7 @@ import pccore as pc
 from benchmarks import simulation
 from benchmarks.probes import library
 from benchmarks.settings import Case
-from benchmarks.timing import median_seconds
+from benchmarks.timing import best_seconds
 
 
 def speeds(path: str | None, cases: list[list[Any]]) -> list[dict[str, Any]]:
@@ -34,7 +34,7 @@ def matrix_products(budget: float) -> dict[str, float]:
 
     def flops(product: Any, size: int) -> float:
         a, b = torch.rand(2, size, size)
-        return 2 * size**3 / median_seconds(lambda: product(a, b), budget / 3)
+        return 2 * size**3 / best_seconds(lambda: product(a, b), budget / 3)
 
     return {name: max(flops(product, size) for size in (256, 512, 1024, 2048)) for name, product in products.items()}
 
@@ -53,8 +53,8 @@ def _rates(kernel: ModuleType, circuit: pc.Circuit, rows: np.ndarray, case: Case
     torch.set_flush_denormal(True)
     np.testing.assert_allclose(run(True), expected, rtol=1e-4)
     found = {
-        "likelihood": len(rows) / median_seconds(lambda: run(False), case.seconds, warm=True),
-        "flows": len(rows) / median_seconds(lambda: run(True), case.seconds, warm=True),
+        "likelihood": len(rows) / best_seconds(lambda: run(False), case.seconds, warm=True),
+        "flows": len(rows) / best_seconds(lambda: run(True), case.seconds, warm=True),
     }
     torch.set_flush_denormal(False)
     return found

@@ -7,8 +7,8 @@ from typing import Any
 from benchmarks.peer_environment import peers_python
 from benchmarks.probes.peer import MEMORY_CAP
 from benchmarks.processes import Failure, probe
-from benchmarks.sections.common import PASSES, label, our_speeds
-from benchmarks.settings import Case, Settings
+from benchmarks.sections.common import label, our_speeds
+from benchmarks.settings import PASSES, Case, Settings
 from benchmarks.tables import SHARE, TIMES, Figure, Row, Table
 
 PEERS = {"cirkit": "peer_cirkit.speeds", "SparC": "peer_sparc.speeds"}
@@ -29,7 +29,7 @@ Result = dict[str, Any] | Failure
 def tables(settings: Settings) -> Iterator[Table]:
     python = settings.peers_python or peers_python()
     versions = probe("peer.versions", python=python)
-    results = {case: (our_speeds(case, 1), _peers(case, python)) for case in settings.cases}
+    results = {case: (our_speeds(case)[0], _peers(case, python)) for case in settings.cases}
     note = (
         f"HCLTs on one simulated tree of {settings.cases[0].variables} variables. pccore's are trained for an epoch. "
         "cirkit gives the tree's leaves no hidden variable, so it has fewer parameters and less to compute. "

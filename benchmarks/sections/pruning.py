@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from benchmarks.processes import probe
-from benchmarks.sections.common import PASSES
-from benchmarks.settings import Settings
+from benchmarks.settings import PASSES, Settings
 from benchmarks.tables import SHARE, TIMES, Figure, Row, Table
 
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from benchmarks.sections.common import PASSES, SCALING, label, our_speeds
-from benchmarks.settings import Settings
+from benchmarks.sections.common import SCALING, label, our_speeds
+from benchmarks.settings import PASSES, Settings
 from benchmarks.tables import TIMES, Figure, Row, Table
 
 
 def tables(settings: Settings) -> Iterator[Table]:
     rows: list[Row] = []
     for case in settings.cases:
-        one, two = our_speeds(case, 1), our_speeds(case, 2)
+        one, two = our_speeds(case)
         for task in PASSES:
             speeds = {"One thread": Figure(one[task]), "Two threads": Figure(two[task])}
             gain = Figure(two[task] / one[task], TIMES, must=SCALING)
