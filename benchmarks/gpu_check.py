@@ -15,7 +15,7 @@ import pccore as pc
 from benchmarks import machine
 from benchmarks.specimens import specimens
 from benchmarks.tables import Figure, Row, Table
-from benchmarks.timing import median_seconds
+from benchmarks.timing import best_seconds
 
 STANDARD_ERRORS = 6
 NOTE = (
@@ -68,7 +68,7 @@ def compare(circuit: pc.Circuit, rows: np.ndarray, budget: float) -> list[Row]:
         for target in targets():
             call = partial(_on_host, check, circuit.to(target.device))
             with pc.backend(target.backend):
-                result, seconds = call(), median_seconds(call, budget, warm=True)
+                result, seconds = call(), best_seconds(call, budget, warm=True)
             error = Figure(check.error(result.double(), expected.double()), "{:.2g}", check.tolerance, under=True)
             found.append({"Query": name, "On": target.name, "Error": error, "Time": Figure(1000 * seconds, "{:.1f}")})
     return found

@@ -27,6 +27,7 @@ from .distributed.workers import Workers as Workers
 from .distributed.workers import start_workers as start_workers
 from .distributed.workers import using_workers as using_workers
 from .errors import InputError as InputError
+from .errors import require_counts as require_counts
 from .inference.flows import edge_flows as edge_flows
 from .inference.flows import flows as flows
 from .inference.flows import top_down as top_down

@@ -59,6 +59,8 @@ def train(
     shape = {"states": states, "order": order, "tied": tied or None, "depth": depth, "repetitions": repetitions}
     if init:
         refuse({"model": model, **shape, "leaf": leaf or None}, "cannot change the model that --init gives. Drop one.")
+        if out.resolve() in (init.resolve(), *init.resolve().parents):
+            raise pc.InputError(f"Training in {out} would replace the model that --init gives. Choose another --out.")
     if not rounds:
         refuse({"fraction": fraction, "importance": importance}, "applies to pruning rounds. Add --rounds 1.")
     # `fit` records the other options, and checksums of the files. Their folders may change between sittings.

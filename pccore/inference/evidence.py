@@ -14,6 +14,8 @@ from pccore.circuit.scopes import require_tractable
 from pccore.errors import InputError
 from pccore.kernels.inputs import widest
 from pccore.storage.dataset import Data, Dataset, dataset
+from pccore.storage.encoding import encoder_for
+from pccore.storage.options import find
 
 Variable = int | str
 SoftEvidence = Mapping[Variable, Any]  # For some discrete variables, a likelihood [value] or [row, value].
@@ -60,10 +62,8 @@ def positions(circuit: Circuit, variables: Iterable[Variable] | Variable | None)
     names = {column.name: v for v, column in enumerate(circuit.columns) if column.name}
     found = []
     for variable in variables if isinstance(variables, Iterable) and not isinstance(variables, str) else [variables]:
-        if isinstance(variable, str) and variable not in names and variable.isdecimal():
-            variable = int(variable)
-        position = names.get(variable, -1) if isinstance(variable, str) else int(variable)
-        if not 0 <= position < circuit.variables or (not isinstance(variable, str) and position != variable):
+        position = find(variable, encoder_for(circuit.columns).index, circuit.variables)
+        if position is None or (not isinstance(variable, str) and position != variable):
             known = f", or one of the names {', '.join(list(names)[:8])}{', ...' * (len(names) > 8)}" if names else ""
             raise InputError(f"There is no variable {variable!r}. Give a position below {circuit.variables}{known}.")
         found.append(position)

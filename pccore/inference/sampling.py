@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pccore.circuit.circuit import Circuit
 from pccore.circuit.scopes import require_tractable
-from pccore.errors import InputError
+from pccore.errors import require_counts
 from pccore.inference.evidence import empty_rows, keep_observed, own_numbers, require_possible, rows_for
 from pccore.kernels import inputs
 from pccore.kernels.backends import engine_for
@@ -37,9 +37,7 @@ def sample_batches(
 
 def _checked(circuit: Circuit, count: int | None, evidence: Data | None, seed: int | None) -> Dataset | None:
     require_tractable(circuit, "Sampling")
-    for name, value in ("count", count), ("seed", seed):
-        if value is not None and (not isinstance(value, int | np.integer) or value < 0):
-            raise InputError(f"`{name}` must be a whole number of 0 or more; got {value!r}.")
+    require_counts(count=(count, 0), seed=(seed, 0))
     return None if evidence is None else rows_for(circuit, evidence, partial=True)
 
 

@@ -149,6 +149,8 @@ class Trainer:
             raise InputError(
                 "Every training row has probability zero under this circuit, so EM cannot learn from them."
             )
+        if math.isnan(log_likelihood):
+            raise InputError("The likelihood is not a number. Rescale any column whose values are huge or tiny.")
         state = replace(state, circuit=circuit, memory=memory, step=step, age=state.age + 1, epoch=state.epoch + 1)
         return state, Score(-impossible, log_likelihood / total if total else 0.0)
 

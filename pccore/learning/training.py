@@ -16,7 +16,7 @@ from pccore.circuit.determinism import is_deterministic
 from pccore.circuit.families import DiscretizedLogistic
 from pccore.circuit.scopes import require_tractable
 from pccore.distributed.workers import Workers, using_workers
-from pccore.errors import InputError
+from pccore.errors import InputError, require_counts
 from pccore.inference.evidence import missing, rows_for
 from pccore.inference.flows import row_weights
 from pccore.learning.batches import hold_out
@@ -32,6 +32,7 @@ from pccore.storage.model import save
 from pccore.storage.run import RunFolder
 
 MAX_EPOCHS = 200
+_HEAVIEST = 1e12
 _FEW_ROWS = 50  # Too few to spare a tenth of.
 
 
@@ -178,6 +179,8 @@ def _trainer(
     require_tractable(circuit, "EM")
     if weights is not None and not weights.any():
         raise InputError("Every row's weight is zero. Give some rows a weight above zero.")
+    if weights is not None and not 1 <= (usual := weights[weights > 0].mean()) <= _HEAVIEST:
+        weights = weights / usual  # They count rows. Shares of 1 would drown in the pseudocounts.
     train = Rows(team.load(data, weights), np.arange(len(data)))
     valid = None if held is None else Rows(team.load(held), np.arange(len(held)))
     if optimizer is None and not rounds and is_deterministic(circuit):
@@ -229,9 +232,3 @@ def _identity(circuit: Circuit, data: Dataset, held: Dataset | None, weights: np
         "row weights": None if weights is None else checksum([weights]),
         "starting circuit": f"{circuit.structure.fingerprint[:12]}, norm {norm:.5g}",
     }
-
-
-def require_counts(**settings: tuple[int | None, int]) -> None:
-    for name, (value, least) in settings.items():
-        if value is not None and (not isinstance(value, int | np.integer) or value < least):
-            raise InputError(f"`{name}` must be a whole number of {least} or more; got {value!r}.")

@@ -17,6 +17,7 @@ CHUNK_CELLS = 2**16  # A chunk stays in the cache between the passes that check 
 _UNSEEN = np.inf
 
 _encoders: dict[int, "Encoder"] = {}
+LARGEST = np.float64(1e100)  # Squares must stay finite. Larger values are mostly marks for missing ones.
 
 
 def encoder_for(columns: Sequence[Column]) -> "Encoder":
@@ -193,7 +194,7 @@ class _Encoding:
         rows = np.array(values, np.float64, order="C") if mixed else np.require(values, np.float64, ["C", "W"])
         for chunk in _chunks(rows):
             part = rows[chunk]
-            if (self._invalid(part) if mixed else np.isinf(part)).any():
+            if (self._invalid(part) if mixed else np.abs(part) > LARGEST).any():
                 self._refuse(part, chunk.start)
             if mixed:
                 part[(part == -1) & discrete] = np.nan
@@ -201,7 +202,7 @@ class _Encoding:
 
     def _invalid(self, values: np.ndarray) -> np.ndarray:
         no_code = (values < -1) | (values >= self.encoder.limits) | (np.floor(values) < values)
-        return np.isinf(values) | (no_code & self.encoder.discrete)
+        return (np.abs(values) > LARGEST) | (no_code & self.encoder.discrete)
 
     def _refuse(self, values: np.ndarray, start: int) -> NoReturn:
         row, variable = divmod(int(self._invalid(values).argmax()), values.shape[1])
@@ -214,10 +215,10 @@ class _Encoding:
             problem = (
                 f"is not a known category ({listing(column.labels)}{codes}). Correct it, {blank}, or train with it."
             )
-        elif isinstance(value, str):
+        elif isinstance(value, str) and as_number(value) is None:
             problem = f"is not a number. Correct it, or {blank}."
-        elif size is None or not np.isfinite(value):
-            problem = f"is not finite. Correct it, or {blank}."
+        elif size is None or not np.isfinite(float(as_number(value) or 0)):
+            problem = f"is not finite, or is beyond {LARGEST:g}. Correct it, or {blank}."
         else:
             problem = (
                 f"is not one of the whole numbers 0 to {size - 1} that {column.leaf!r} takes. "

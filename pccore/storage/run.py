@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,13 +17,23 @@ MODEL_NAME = "model.safetensors"
 
 
 class RunFolder:
-    """With `overwrite`, a run that is there already is started again; no other folder's files are ever touched."""
+    """With `overwrite`, a run that is there already is started again; no other folder's files are ever touched.
 
-    def __init__(self, path: str | os.PathLike[str], options: dict[str, Any] | None = None, overwrite: bool = False):
+    `results` names the caller's own files there, which starting again removes too.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        options: dict[str, Any] | None = None,
+        overwrite: bool = False,
+        results: Sequence[str] = (),
+    ):
         self.path, self.options, self.overwrite = Path(path).expanduser(), options or {}, overwrite
         self.model = self.path / MODEL_NAME
         self.checkpoint = self.path / "checkpoints" / "latest.safetensors"
         self._options, self._history = self.path / "options.json", self.path / "history.json"
+        self._results = [self.path / name for name in results]
         self.resumed_from_step = 0
 
     def check(self) -> None:
@@ -50,7 +60,7 @@ class RunFolder:
             if self._options.exists() and not self.overwrite:
                 self._require_same(options, self._read(self._options)["options"])
             else:
-                for old in (self.checkpoint, self.model, self._history):
+                for old in (*self._results, self.checkpoint, self.model, self._history):
                     old.unlink(missing_ok=True)
                 self._write(self._options, {"options": options})
             yield

@@ -20,6 +20,7 @@ from pccore.storage.survey import MAX_LABELS, Survey, count_values, survey
 SMALL = 256  # Whole numbers below this are codes, or counts.
 MAX_TOKENS = 2**17
 FEW = 32  # The most distinct numbers that are taken for categories.
+NARROW = 64  # Images and genotypes have more columns.
 RARE = 5  # A value seen less often suggests that others were not seen at all.
 
 
@@ -74,7 +75,10 @@ def _holds_codes(source: Source, found: Survey, kept: list[int]) -> bool:
     if low < 0 and (low < -1 or source.names is not None or (high == 1 and not found.has_zero)):
         return False
     if high < SMALL:
-        return True
+        # A survey's age and sex are not pixels, and a shared size would let it sample a sex of 44.
+        varying = found.high[kept][found.high[kept] > found.low[kept]]
+        survey_like = source.names is not None and len(kept) <= NARROW and high >= 16 and (varying < high / 4).any()
+        return not survey_like
     alike = len(kept) > 1 and np.median(found.high[kept]) > high / 2 and np.median(found.low[kept]) < high / 10
     return bool(source.names is None and alike and high < MAX_TOKENS)
 

@@ -50,7 +50,10 @@ def hmm(data: Data, states: int | None = None, *, tied: bool = False, seed: int 
     require_positive(states=(states := STATES if states is None else states))
     require_room(states**2 + states * data.columns[0].leaf.width, "Use fewer states.")
     if len({(column.leaf, column.labels) for column in data.columns}) > 1:
-        raise InputError(f"{data.name}: a tied HMM needs the same leaf and the same categories in every column.")
+        raise InputError(
+            f"{data.name}: a tied HMM needs the same leaf and the same categories in every column. "
+            "Give the symbols as whole numbers from 0, or leave the HMM untied."
+        )
     start = Start(data, seed)
     emission = joint = start.inputs(length - 1, states, pooled=True)
     transition = None

@@ -10,7 +10,7 @@ from pccore.circuit.families import Categorical, Indicator
 from pccore.circuit.leaf import Leaf
 from pccore.circuit.nodes import Group, Node, build, thaw
 from pccore.circuit.structure import Kind
-from pccore.errors import InputError
+from pccore.errors import InputError, require_counts
 from pccore.kernels import passes
 from pccore.kernels.engine import Update
 from pccore.storage.dataset import Dataset, dataset
@@ -22,9 +22,7 @@ _KEPT = 25.0  # For each of a leaf's parameters, how many rows its random start 
 
 
 def require_positive(**settings: int) -> None:
-    for name, value in settings.items():
-        if not isinstance(value, int | np.integer) or value < 1:
-            raise InputError(f"`{name}` must be a whole number of 1 or more; got {value}.")
+    require_counts(**{name: (value or 0, 1) for name, value in settings.items()})
 
 
 def require_room(parameters: float, fix: str) -> None:
@@ -45,8 +43,9 @@ class Start:
     """Draws starting blocks from a sample of the data."""
 
     def __init__(self, data: Dataset, seed: int) -> None:
+        require_counts(seed=(-1 if seed is None else seed, 0))
         self.columns, self.random = data.columns, np.random.default_rng(seed)
-        self.generator = torch.Generator().manual_seed(seed)
+        self.generator = torch.Generator().manual_seed(int(seed))
         few = len(data) <= _SAMPLE_ROWS
         self.rows = data.read() if few else data.take(np.sort(self.random.choice(len(data), _SAMPLE_ROWS, False)))
         self.meanings: dict[tuple[int, int], np.ndarray] = {}

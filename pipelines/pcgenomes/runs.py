@@ -40,7 +40,9 @@ def load_model(run: str | os.PathLike[str] | Model) -> Model:
         )
     try:
         about = json.loads((folder / MANIFEST).read_bytes())
-        if (about["format"], about["version"]) != (FORMAT, VERSION):
+        if about["format"] != FORMAT:
+            raise ValueError(f"{MANIFEST} is another kind of file")
+        if about["version"] != VERSION:
             raise InputError(f"{folder / MANIFEST} has format version {about['version']}. Upgrade pccore to read it.")
         with ipc.open_file(folder / SITES) as file:
             (table := file.read_all()).validate(full=True)

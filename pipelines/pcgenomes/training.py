@@ -14,7 +14,7 @@ from pccore import InputError
 from pcgenomes.cohort import Cohort, open_cohort
 from pcgenomes.model import Model, Window
 from pcgenomes.models.choice import better_model
-from pcgenomes.models.dense import LEAST, Panel, block_chains
+from pcgenomes.models.dense import Panel, block_chains
 from pcgenomes.models.groups import found_groups
 from pcgenomes.models.spread import adapted_trees
 from pcgenomes.people import some
@@ -53,7 +53,8 @@ def train(
     Those two use the cohort's populations, unless `labels` is false. `options` are the model's own, as in `OPTIONS`.
     The same call with the same `out` returns a finished run's model, and resumes an HMM or HCLT from its checkpoint.
     """
-    options = {name: value for name, value in options.items() if value is not None}
+    options = {name: np.asarray(value).tolist() for name, value in options.items() if value is not None}
+    _require_values(seed=seed, **options)
     if out is not None:
         pc.RunFolder(out, overwrite=overwrite).check()
     cohort = open_cohort(cohort)
@@ -64,14 +65,18 @@ def train(
     name = model.lower() if model else better_model(panel, seed)
     _require_options(name, options, chosen=model is None)
     populations, groups = _populations(cohort) if labels and name in ("blocks", "ancestry") else ((), None)
-    recorded = {"model": name, "seed": seed, **{option: options.get(option) for option in sorted(OPTIONS[name])}}
-    recorded["cohort"] = _checksum(cohort, haplotypes, populations, groups)
-    run = None if out is None else pc.RunFolder(out, recorded, overwrite)
+    checksum = _checksum(cohort, haplotypes, populations, groups)
+    recorded = {
+        "model": name,
+        "seed": int(seed),
+        "the model's options": dict(sorted(options.items())),
+        "cohort": checksum,
+    }
+    run = None if out is None else pc.RunFolder(out, recorded, overwrite, results=(MANIFEST,))
     if run:
         run.check()
         if (run.path / MANIFEST).exists() and not overwrite:
             return load_model(run.path)
-        (run.path / MANIFEST).unlink(missing_ok=True)
     with pc.using_workers(workers) as team:
         rows, history = pc.dataset(haplotypes, leaves=pc.Bernoulli()), pc.History()
         fit: dict[str, Any] = {"workers": team, "callbacks": (history, *callbacks), "seed": seed}
@@ -113,15 +118,20 @@ def _require_size(cohort: Cohort) -> None:
 def _require_options(name: str, options: dict[str, Any], chosen: bool) -> None:
     if name not in OPTIONS:
         raise InputError(f"There is no model {name!r}. Use one of {', '.join(OPTIONS)}.")
-    for option, value in options.items():
+    for option in options:
         if option not in OPTIONS[name]:
             others = ", ".join(other for other, own in OPTIONS.items() if option in own) or "no model"
             raise InputError(
                 f"--{option} does not apply to the model {name}{', the default for these sites' * chosen}. "
                 f"It applies to {others}. Drop it, or choose a --model."
             )
-        if option == "least" and not (isinstance(value, int | np.integer) and value >= 1):
-            raise InputError(f"--least is {value!r}. Give a whole number of 1 or more; the default is {LEAST}.")
+
+
+def _require_values(fraction: float = 0, **counts: int) -> None:
+    """Before a run folder is touched."""
+    pc.require_counts(**{name: (value, 0 if name in ("seed", "rounds") else 1) for name, value in counts.items()})
+    if not 0 <= fraction < 1:
+        raise InputError(f"--fraction is {fraction}. Give a share from 0 to below 1, such as 0.75.")
 
 
 def _populations(cohort: Cohort) -> tuple[tuple[str, ...], np.ndarray | None]:

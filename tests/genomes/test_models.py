@@ -115,6 +115,20 @@ def test_a_run_is_not_replaced_unasked(labelled, tmp_path):
     assert pg.train(labelled, tmp_path, model="markov", overwrite=True).name == pg.load_model(tmp_path).name == "markov"
 
 
+def test_an_interrupted_run_goes_on(labelled, tmp_path):
+    def interrupt(report):
+        if report.epoch == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        pg.train(labelled, tmp_path, model="hmm", epochs=4, callbacks=(interrupt,))
+    resumed = pg.train(labelled, tmp_path, model="hmm", epochs=4, callbacks=(history := pc.History(),))
+    assert [epoch["epoch"] for epoch in history] == [3, 4]
+    with pytest.raises(pc.InputError, match="epochs"):
+        pg.train(labelled, tmp_path, epochs=0, overwrite=True)
+    assert pg.load_model(tmp_path).windows[0].circuit.parameters.equal(resumed.windows[0].circuit.parameters)
+
+
 @pytest.mark.parametrize("file", ["genomes.json", "sites.arrow", "model.safetensors"])
 def test_a_cut_run_is_refused(labelled, tmp_path, file):
     pg.train(labelled, tmp_path, model="independent")
@@ -129,7 +143,7 @@ def test_a_cut_run_is_refused(labelled, tmp_path, file):
         (5, {}, "would only repeat"),
         (30, {"model": "gan"}, "no model 'gan'"),
         (30, {"model": "clt", "states": 4}, "--states does not apply"),
-        (30, {"model": "blocks", "least": 0}, "--least is 0"),
+        (30, {"model": "blocks", "least": 0}, "`least` must be"),
     ],
 )
 def test_refusals_leave_no_run(people, options, message, tmp_path):

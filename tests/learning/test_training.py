@@ -128,3 +128,10 @@ def test_impossible_rows_are_reported():
 def test_bad_settings_are_refused(start, options, message):
     with pytest.raises(pc.InputError, match=message):
         pc.fit(start, TRAIN, **options)
+
+
+def test_weights_that_are_shares_train_as_ones_do():
+    rows = np.random.default_rng(0).integers(2, size=(200, 5)).cumsum(1) % 2
+    start = pc.hclt(rows, 2, seed=np.int64(3))
+    shares, ones = (pc.fit(start, rows, epochs=2, weights=weights) for weights in (np.full(200, 1 / 256), None))
+    np.testing.assert_allclose(shares.parameters, ones.parameters, rtol=1e-5)

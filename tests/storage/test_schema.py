@@ -119,3 +119,13 @@ def test_equal_columns_are_described_once():
         {"name": "0-3", "count": 4, "leaf": "Categorical(categories=2)", "labels": None},
         {"name": "4", "count": 1, "leaf": "Bernoulli()", "labels": None},
     ]
+
+
+def test_a_survey_is_not_a_table_of_codes():
+    columns = dataset({"age": [*range(18, 90)] * 3, "sex": [0, 1] * 108}).columns
+    assert columns[1].leaf.cardinality == 2 and columns[0].leaf.cardinality >= 90
+
+
+def test_a_huge_value_is_refused():
+    with pytest.raises(InputError, match=r"row 3.*beyond"):
+        dataset({"size": [0.5, 1.5, 1.7e308]})

@@ -7,11 +7,10 @@ from scipy.sparse import csr_array
 from scipy.special import logsumexp, softmax
 
 from pccore.circuit.circuit import Circuit
-from pccore.errors import InputError
+from pccore.errors import InputError, require_counts
 from pccore.learning.strudel.builder import Builder
 from pccore.learning.strudel.freezing import as_circuit, freeze
 from pccore.learning.strudel.learner import Learner
-from pccore.learning.training import require_counts
 from pccore.storage.dataset import Data
 from pccore.structures.starts import require_room
 

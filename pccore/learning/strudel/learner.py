@@ -10,14 +10,14 @@ import numpy as np
 
 from pccore.circuit.circuit import Circuit
 from pccore.circuit.columns import Column
-from pccore.errors import InputError
+from pccore.errors import InputError, require_counts
 from pccore.inference.evidence import missing, training_data
 from pccore.inference.sampling import sample
 from pccore.learning.batches import hold_out
 from pccore.learning.optimizers import EM
 from pccore.learning.strudel.builder import Builder
 from pccore.learning.strudel.freezing import as_circuit, freeze
-from pccore.learning.training import fit, require_counts
+from pccore.learning.training import fit
 from pccore.storage.dataset import Data, Dataset, dataset, from_codes
 from pccore.structures.information import best_tree
 from pccore.structures.observed import chow_liu, discrete_sizes

@@ -19,13 +19,14 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
 
 
 def read_rows(path: Path) -> list[tuple[int, list[str]]]:
-    """Cells are separated by what the first line uses: tabs, commas, semicolons or else spaces."""
+    """Cells are separated by what the first line uses: tabs, commas, semicolons or else spaces. Comments go."""
     lines = read_lines(path)
+    lines = [(number, line) for number, line in lines if not line.startswith("# ") or "\t" in line] or lines
     separator = next((mark for mark in "\t,;" if mark in lines[0][1]), " ")
     with reading(path, csv.Error):
         return [(number, _cells(line, separator)) for number, line in lines]
 
 
 def _cells(line: str, separator: str) -> list[str]:
-    cells = next(csv.reader([line.strip(" ").rstrip("\t")], delimiter=separator, skipinitialspace=True))
+    cells = next(csv.reader([line.strip(" ").rstrip("\t" + separator)], delimiter=separator, skipinitialspace=True))
     return [cell.strip() for cell in cells]

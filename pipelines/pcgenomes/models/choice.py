@@ -3,7 +3,7 @@
 import numpy as np
 
 import pccore as pc
-from pcgenomes.models.dense import Panel, block_chains
+from pcgenomes.models.dense import LEAST, Panel, block_chains
 from pcgenomes.models.groups import held_out
 
 _PEOPLE, _SITES = 1000, 500
@@ -18,7 +18,9 @@ def better_model(panel: Panel, seed: int) -> str:
     train = pc.dataset(rows[~held], leaves=pc.Bernoulli())
     small = Panel(rows[~held], owner[~held], np.zeros(len(train), int), panel.contigs[sites])
     tried = {
-        "blocks": block_chains(small, epochs=3, stage=lambda _: None, seed=seed, workers=1),
+        "blocks": block_chains(small, least=LEAST, epochs=3, stage=lambda _: None, seed=seed, workers=1),
         "ancestry": pc.fit(pc.hclt(train, seed=seed), train, epochs=8, seed=seed, workers=1),
     }
-    return max(tried, key=lambda name: float(pc.log_prob(tried[name], rows[held]).mean()))
+    # A few odd haplotypes can decide a mean, so the majority does.
+    gain = pc.log_prob(tried["ancestry"], rows[held]) - pc.log_prob(tried["blocks"], rows[held])
+    return "ancestry" if (gain > 0).float().mean() > 0.5 else "blocks"

@@ -110,8 +110,9 @@ class Selection:
             raise InputError(f"{path} has no header. Add a first line that names its columns, like: sample pop")
         plain = list(map(_plain, header))
         wanted = LABEL_COLUMNS if self.panel_column is None else [_plain(self.panel_column)]
+        two = len(header) == 2 and not {"sex", "gender"} & set(plain)
         sample = next((plain.index(name) for name in SAMPLE_COLUMNS if name in plain), 0)
-        other = 1 - sample if len(header) == 2 and self.panel_column is None else None
+        other = 1 - sample if two and self.panel_column is None else None
         label = next((plain.index(name) for name in wanted if name in plain), other)
         if label is None:
             raise InputError(
