@@ -22,8 +22,18 @@ def speeds(path: str | None, cases: list[list[Any]]) -> list[dict[str, Any]]:
         circuit, rows = library.trained(case, epochs=1)
         ours = library.rates(circuit, rows, case, ["likelihood", "flows"])
         theirs = None if kernel is None else _rates(kernel, circuit, rows, case)
-        found.append({"pccore": ours, "yardstick": theirs, "edges": circuit.edges})
+        found.append({"pccore": ours, "yardstick": theirs})
     return found
+
+
+def chain_flops(*fields: Any) -> dict[str, float]:
+    """Edges times rows a second, on an HMM: a tree's leaves are folded into tables, and take no matrix product."""
+    case = Case(*fields)
+    rows = simulation.rows(case.variables, case.categories, case.rows)
+    circuit = pc.fit(pc.hmm(rows, case.states), rows, epochs=1)
+    return {
+        task: rate * circuit.edges for task, rate in library.rates(circuit, rows, case, ["likelihood", "flows"]).items()
+    }
 
 
 def matrix_products(budget: float) -> dict[str, float]:

@@ -23,7 +23,7 @@ def tables(settings: Settings) -> Iterator[Table]:
     else:
         yield _yardstick(cases, found)
     if WIDE in widths:
-        yield _limit(cases[widths.index(WIDE)], found[widths.index(WIDE)])
+        yield _limit(settings.case(WIDE, 2))
 
 
 def _yardstick(cases: list[Case], results: list[dict[str, Any]]) -> Table:
@@ -45,14 +45,16 @@ def _yardstick(cases: list[Case], results: list[dict[str, Any]]) -> Table:
     return Table("Yardstick", note, rows)
 
 
-def _limit(case: Case, found: dict[str, Any]) -> Table:
+def _limit(case: Case) -> Table:
     limits = probe("yardstick.matrix_products", case.seconds)
     rows: list[Row] = []
-    for task, rate in found["pccore"].items():
-        flops = rate * found["edges"] * FLOPS_AN_EDGE[task]
+    for task, rate in probe("yardstick.chain_flops", *case).items():
+        flops = rate * FLOPS_AN_EDGE[task]
         share = Figure(flops / max(limits.values()), SHARE, goal=0.7)
         rows.append(
             {"Pass": task, "Flops an edge": FLOPS_AN_EDGE[task], "GFLOP/s": Figure(flops / 1e9), "Share": share}
         )
     measured = ", ".join(f"{name} {flops / 1e9:.0f}" for name, flops in limits.items())
-    return Table(f"Matrix-product limit, {WIDE} states", f"The limit is the best of, in GFLOP/s: {measured}.", rows)
+    return Table(
+        f"Matrix-product limit, an HMM of {WIDE} states", f"The limit is the best of, in GFLOP/s: {measured}.", rows
+    )

@@ -12,6 +12,8 @@ from cases import case, close, every_case, threads
 
 import pccore as pc
 from pccore.kernels.cpu import engine, program
+from pccore.kernels.cpu.folding import Folding
+from pccore.kernels.engine import NO_BLOCKS
 
 STRETCH = engine._EXACT_ROWS  # Each of this many float32 additions may round by 2 ** -24.
 
@@ -131,3 +133,24 @@ def test_the_sixteen_lane_build(tmp_path):
     ]
     result = subprocess.run([sys.executable, "-c", script, *chosen], env=generic, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
+
+
+@pytest.mark.parametrize("kind", ["plain", "tiny", "soft", "many", "sparse"])
+def test_folded_sums_agree_with_torch(kind):
+    random = np.random.default_rng(0)
+    rows = random.integers(-1, 2, (20_000 if kind == "many" else 150, 5))
+    circuit = pc.hclt(rows[:150], 50, tree=[-1, 0, 0, 0, 3])
+    if kind == "sparse":
+        circuit = pc.prune(circuit, pc.weight_importance(circuit), 0.5)
+    assert len(Folding(circuit.structure, NO_BLOCKS).blocks) == 3
+    parameters = circuit.parameters * torch.tensor(random.uniform(0.5, 2, len(circuit.parameters))).float()
+    if kind == "tiny":
+        leaf = next(block for block in circuit.blocks if block.kind == "input" and block.variable == 1)
+        parameters[leaf.span][:50] = 1e-36
+    circuit, weights = circuit.with_parameters(parameters), random.random(len(rows))
+    soft = {1: [0.3, 2.0]} if kind == "soft" else None
+    found = pc.log_prob(circuit, rows, soft=soft), pc.flows(circuit, rows, weights), pc.flows(circuit, rows[:70])
+    exact = circuit.to(torch.float64)
+    expected = pc.log_prob(exact, rows, soft=soft), pc.flows(exact, rows, weights), pc.flows(exact, rows[:70])
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)

@@ -12,6 +12,7 @@ from pccore.circuit.circuit import Circuit
 from pccore.circuit.memory import aligned
 from pccore.kernels.cpu import ancestral, exact, machine, tables
 from pccore.kernels.cpu.fetching import CAPACITY
+from pccore.kernels.cpu.folding import Folding
 from pccore.kernels.cpu.graph import graph_of
 from pccore.kernels.cpu.jit import in_threads
 from pccore.kernels.cpu.lanes import STRIP, TILE
@@ -45,6 +46,7 @@ class CpuEngine(Engine):
         super().__init__(circuit, supplied)
         self.theta = self.parameters.contiguous().numpy()
         self.circuit = circuit
+        self.folding = self.structure.cached(("folding", supplied.tobytes()), lambda: Folding(self.structure, supplied))
         self.redone: list[tuple[Batch, np.ndarray]] = []  # Rows and weights whose flows are still to be added.
         self.pool: list[_Workspace] = self.structure.cached("workspaces", list)
         self.workspaces: list[_Workspace] = []
@@ -118,6 +120,10 @@ class CpuEngine(Engine):
     def _sampler(self) -> ancestral.Sampler:
         return ancestral.Sampler(self.structure, self.theta, self.threads)
 
+    @cached_property
+    def _folded(self) -> np.ndarray:
+        return self.folding.tables(self.theta, self.threads)
+
     def _spill(self) -> np.ndarray:
         if self.spilled is None:
             self.spilled = np.zeros(self.structure.flow_start[-1])
@@ -125,6 +131,14 @@ class CpuEngine(Engine):
 
     def _collect(self, out: np.ndarray, add: bool) -> np.ndarray:
         parts = [workspace.totals for workspace in self.workspaces if len(workspace.totals)]
+        cases = slice(len(out) + 1, len(out) + 1 + self.folding.size)
+        if self.pending and len(self._folded):
+            used = [part for part in parts if len(part) >= cases.stop]
+            self.folding.unfold(
+                np.sum([part[cases] for part in used], 0), self._folded, self.theta, used[0], self.threads
+            )
+            for part in used:
+                part[cases] = 0
         tables.collect(out, parts, self.theta[: self.structure.edges], 1 / self.scale, add, self.threads)
         self.pending = 0
         return out
@@ -133,8 +147,8 @@ class CpuEngine(Engine):
         workspace = self.workspaces[thread]
         if len(workspace.arena) < program.vectors * TILE:
             workspace.arena = aligned(program.vectors * TILE)
-        if goal == Goal.FLOWS and not len(workspace.totals):
-            workspace.totals = aligned(int(self.structure.flow_start[-1]) + 1)
+        if goal == Goal.FLOWS and len(workspace.totals) <= self.structure.flow_start[-1] + self.folding.size:
+            workspace.totals = aligned(int(self.structure.flow_start[-1]) + 1 + self.folding.size)
         return workspace
 
     def _borrow(self) -> _Workspace:
@@ -154,7 +168,9 @@ class CpuEngine(Engine):
         first_row: int = 0,
     ) -> _Outputs:
         structure, count = self.structure, len(batch.rows)
-        program, tiles = compile_program(structure, goal, self.supplied, reported), -(-count // TILE)
+        folds = goal in (Goal.LIKELIHOOD, Goal.FLOWS) and np.isin(reported, self.supplied).all()
+        folded, tiles = self._folded if folds else self.theta[:0], -(-count // TILE)
+        program = compile_program(structure, goal, self.supplied, reported, self.folding.blocks if len(folded) else {})
         padded = tiles * TILE
         logs, factors = np.zeros((len(batch.supplied), padded)), np.zeros(padded, np.float32)
         logs[:, :count], factors[:count] = batch.supplied.numpy(force=True), weights
@@ -178,7 +194,7 @@ class CpuEngine(Engine):
                 codes = buffer.reshape(step, -1, TILE)[: last - tile]
                 machine.load_tiles(rows[tile * TILE : (tile + len(codes)) * TILE], codes)
                 machine.run(
-                    *(program.code, program.index, graph_of(structure), self.theta),
+                    *(program.code, program.index, graph_of(structure), self.theta, folded),
                     *(space.arena[: program.vectors * TILE], space.spare, addresses, self.bounds[thread], space.totals),
                     *(codes, tile * TILE, logs, factors, log_prob, report, chosen, key, first_row),
                 )

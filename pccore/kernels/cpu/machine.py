@@ -59,6 +59,8 @@ class Op(IntEnum):
     WIDE_INCLUDE = 19  # a: factor
     WIDE_END = 20
     WANT = 21  # Does nothing, but tells the look-ahead that `block` is not in the cache.
+    FOLDED = 22  # a: variable, b: table
+    FOLDED_FLOWS = 23  # a: variable, b: table of flows
 
 
 @routine
@@ -137,6 +139,7 @@ def run(
     index: np.ndarray,
     g: Graph,
     parameters: np.ndarray,
+    folded: np.ndarray,
     arena: np.ndarray,
     spare: np.ndarray,
     addresses: np.ndarray,
@@ -169,9 +172,13 @@ def run(
                 _look_ahead(words, len(code) - line - 1, g, queue, base, (theta, flows, pointer(index_floats)), codes)
             if op == Op.CATEGORICAL:
                 if c == 2:
-                    leaves.binary(block, units, x, at(theta, b))
+                    leaves.binary(block, units, x, at(theta, b), ones)
                 else:
                     leaves.categorical(block, units, x, at(theta, b), pointer(addresses), ones)
+            elif op == Op.FOLDED:
+                leaves.binary(block, units, x, at(pointer(folded), b), at(pointer(folded), b + 2 * units))
+            elif op == Op.FOLDED_FLOWS:
+                leaves.binary_flows(at(flows, b), units, x, block, 3)
             elif op == Op.INDICATOR:
                 leaves.indicator(block, units, x, at(theta, b))
             elif op == Op.SUPPLIED:
@@ -221,7 +228,7 @@ def run(
                     sums.sparse_down(block, source, b, at(packed, d), at(theta, c), ratio, queue)
             elif op == Op.LEAF_FLOWS:
                 if c == 2:
-                    leaves.binary_flows(at(flows, b), units, x, block)
+                    leaves.binary_flows(at(flows, b), units, x, block, 2)
                 else:
                     leaves.categorical_flows(at(flows, b), units, x, block, pointer(addresses), waste)
             elif op == Op.REPORT:

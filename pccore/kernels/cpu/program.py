@@ -2,6 +2,7 @@
 
 from array import array
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum
 
@@ -34,9 +35,12 @@ class Program:
     vectors: int
 
 
-def compile_program(structure: Structure, goal: Goal, supplied: np.ndarray, reported: np.ndarray) -> Program:
-    key = ("program", goal, supplied.tobytes(), reported.tobytes())
-    return structure.cached(key, lambda: _Compiler(structure, goal, supplied, reported).compile())
+def compile_program(
+    structure: Structure, goal: Goal, supplied: np.ndarray, reported: np.ndarray, folded: Mapping[int, tuple[int, int]]
+) -> Program:
+    """`folded` is a `Folding`'s blocks, or empty. Their flows follow the circuit's, and one spare entry."""
+    key = ("program", goal, supplied.tobytes(), reported.tobytes(), bool(folded))
+    return structure.cached(key, lambda: _Compiler(structure, goal, supplied, reported, folded).compile())
 
 
 class _Arena:
@@ -73,8 +77,15 @@ class _Compiler:
     A product takes in each child that has no other parent as soon as that is made, while it is still in the cache.
     """
 
-    def __init__(self, structure: Structure, goal: Goal, supplied: np.ndarray, reported: np.ndarray) -> None:
-        self.structure, self.goal = structure, goal
+    def __init__(
+        self,
+        structure: Structure,
+        goal: Goal,
+        supplied: np.ndarray,
+        reported: np.ndarray,
+        folded: Mapping[int, tuple[int, int]],
+    ) -> None:
+        self.structure, self.goal, self.folded = structure, goal, folded
         self.kind, self.size, self.group = structure.kind.tolist(), structure.size.tolist(), structure.group.tolist()
         self.child, self.link_start = structure.child.tolist(), structure.child_start.tolist()
         self.index_at = np.where(structure.indexed, structure.index_start[:-1], -1).tolist()
@@ -88,7 +99,9 @@ class _Compiler:
         parent = np.arange(structure.blocks)
         parent[structure.child] = structure.parent
         under_sum = (structure.kind == Kind.PRODUCT) & (structure.kind[parent] == Kind.SUM) & (structure.arity <= 2)
-        inline = (parents == 1) & ((structure.kind == Kind.INPUT) | under_sum)
+        inline = (parents == 1) & (
+            (structure.kind == Kind.INPUT) | under_sum | np.isin(np.arange(structure.blocks), list(folded))
+        )
         self.inline, self.one_parent = inline.tolist(), (parents == 1).tolist()
         self.kept = np.flatnonzero(~inline)
         user = np.where(inline[structure.parent], parent[structure.parent], structure.parent)
@@ -168,6 +181,10 @@ class _Compiler:
             return self._input(block)
         if self.kind[block] == Kind.PRODUCT:
             return self._product(block)
+        if block in self.folded:
+            out = self._take(self.size[block])
+            self._emit(Op.FOLDED, out, self.size[block], *self.folded[block])
+            return out
         x, fan_in = self._joined(block)
         out = self._sum(block, x, fan_in)
         self.arena.release(x)
@@ -251,6 +268,9 @@ class _Compiler:
         elif self.kind[block] == Kind.PRODUCT:
             for link in self._links(block):
                 self._hand(link, place, offset, units)
+        elif block in self.folded:
+            variable, table = self.folded[block]
+            self._emit(Op.FOLDED_FLOWS, flow, units, variable, self.structure.flow_start[-1] + 1 + table)
         else:
             below, offset = self._sum_down(block, flow), 0
             for link in self._links(block):
