@@ -19,6 +19,7 @@ def warm_up() -> None:
     """Run every kernel on a few rows of each type. Numba keeps what it compiles on disk."""
     random = np.random.default_rng(0)
     fit(chow_liu(bits := random.integers(0, 2, (64, 4))), bits, workers=1, device="cpu")
+    flows(hclt(bits, 48), bits)
     with_gaps, wide = random.integers(-1, 3, bits.shape), random.integers(-1, 256, bits.shape)
     for rows in bits, with_gaps, wide, np.hstack([bits, random.normal(size=(64, 1))]):
         data = dataset(rows)

@@ -2,11 +2,12 @@
 call, not once a row, and its flows are added up by those three cases before they are shared out over its edges."""
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from pccore.circuit.families import Categorical
 from pccore.circuit.structure import Kind, Structure, starts
-from pccore.kernels.cpu.jit import in_threads
+from pccore.kernels.cpu.graph import DENSE, Graph, graph_of
+from pccore.kernels.cpu.jit import in_threads, kernel, reassociated
+from pccore.kernels.cpu.lanes import FLUSH_DENORMALS, Floats, at, pointer, swap_float_mode
 
 FROM_EDGES = 48 * 48
 _LEAST = 2.0**-80  # A smaller value may have lost some of its terms to underflow.
@@ -26,57 +27,77 @@ class Folding:
         wrapped = ((s.kind == Kind.PRODUCT) & (s.arity == 1) & one_parent)[s.parent] & ~s.indexed
         below[s.parent[wrapped]] = s.child[wrapped]  # A product of one block is that block.
         wide = (s.kind == Kind.SUM) & (s.arity == 1) & untied & (s.size * s.fan_in >= FROM_EDGES)
-        # A very sparse sum is quicker as it is.
-        wide &= 32 * np.diff(s.parameter_start)[s.group] >= s.size * s.fan_in
         links = np.flatnonzero(wide[s.parent] & binary[below[s.child]])
         sums, inputs = s.parent[links], below[s.child[links]]
         offsets = starts(3 * s.size[sums]).tolist()
         self.blocks = dict(zip(sums.tolist(), zip(s.variable[inputs].tolist(), offsets, strict=False), strict=True))
         self.size = offsets[-1]
-        self._structure, self._groups = (
-            s,
-            list(zip(s.group[sums].tolist(), s.group[inputs].tolist(), offsets, strict=False)),
+        self._graph, self._folds = (
+            graph_of(s),
+            np.stack([s.group[sums], s.group[inputs], offsets[:-1]], 1).astype(np.int64),
         )
 
     def tables(self, theta: np.ndarray, threads: int) -> np.ndarray:
         """Empty where these parameters need the guards of the ordinary way."""
-        s, tables = self._structure, np.empty(self.size, np.float32)
-
-        def work(thread: int) -> None:
-            for group, leaf, offset in self._groups[thread::threads]:
-                values = self._weights(theta, group) @ _cases(theta[s.span(leaf)]).T
-                tables[offset : offset + values.size] = values.T.ravel()
-
-        in_threads(work, min(threads, len(self._groups)))
+        tables = np.empty(self.size, np.float32)
+        self._sweep(theta, tables, tables[:0], threads)
         return tables if ((tables >= _LEAST) & (tables < 1 / _LEAST)).all() else tables[:0]
 
     def unfold(
         self, flows: np.ndarray, tables: np.ndarray, theta: np.ndarray, totals: np.ndarray, threads: int
     ) -> None:
         """Add the `flows` of the cases to `totals`, whose edges lack their weights."""
-        s, ratios = self._structure, flows / tables
+        self._sweep(theta, flows / tables, totals, threads)
 
-        def work(thread: int) -> None:
-            for group, leaf, offset in self._groups[thread::threads]:
-                weights, cases = self._weights(theta, group), _cases(theta[s.span(leaf)])
-                ratio = ratios[offset : offset + 3 * weights.shape[0]].reshape(3, -1)
-                edges = ratio.T @ cases
-                totals[s.span(group)] += edges[s.pattern(group)] if s.sparse[group] else edges.ravel()
-                seen = cases[:2] * (weights.T @ ratio[:2].T).T
-                totals[s.flow_start[leaf] : s.flow_start[leaf + 1]] += seen.ravel()
-
-        in_threads(work, min(threads, len(self._groups)))
-
-    def _weights(self, theta: np.ndarray, group: int) -> np.ndarray | csr_array:
-        s = self._structure
-        block, values = s.group_block[group], theta[s.span(group)]
-        if not s.sparse[group]:
-            return values.reshape(s.size[block], -1)
-        rows, columns = s.rows(group), s.column[s.column_start[group] : s.column_start[group + 1]]
-        first = (s.row_start[rows.start : rows.stop + 1] - s.row_start[rows.start]).astype(np.int32)
-        return csr_array((values, columns, first), (s.size[block], s.fan_in[block]))
+    def _sweep(self, theta: np.ndarray, cases: np.ndarray, totals: np.ndarray, threads: int) -> None:
+        if self.size:
+            shares = np.array_split(self._folds, threads)
+            in_threads(lambda thread: _sweep(self._graph, shares[thread], theta, cases, totals), threads)
 
 
-def _cases(table: np.ndarray) -> np.ndarray:
-    """[case, unit] An input's values."""
-    return np.concatenate([table, np.ones(len(table) // 2, np.float32)]).reshape(3, -1)
+@kernel
+def _sweep(g: Graph, folds: np.ndarray, theta: np.ndarray, cases: np.ndarray, totals: np.ndarray) -> None:
+    """Without `totals`, fill in the value of each case; with them, share out each case's flow over its value."""
+    mode = swap_float_mode(FLUSH_DENORMALS)
+    for fold in range(len(folds)):
+        group, leaf, table = folds[fold, 0], folds[fold, 1], at(pointer(cases), folds[fold, 2])
+        top, units = g.group_row[group], g.group_row[group + 1] - g.group_row[group]
+        values, fan_in = at(pointer(theta), g.parameter_start[leaf]), g.group_row[leaf + 1] - g.group_row[leaf]
+        dense, seen = g.column_at[group] == DENSE, at(pointer(totals), g.flow_start[leaf])
+        for unit in range(units):
+            first, length = g.row_start[top + unit], g.row_start[top + unit + 1] - g.row_start[top + unit]
+            row = at(pointer(theta), first), at(pointer(g.column), 0 if dense else g.column_at[group] + first), length
+            out, case = at(pointer(totals), first), at(table, unit)
+            # `dense` is a constant in each call, so that dense rows get loops of their own.
+            if len(totals) and dense:
+                _share_out(row, True, values, fan_in, case, units, out, seen)
+            elif len(totals):
+                _share_out(row, False, values, fan_in, case, units, out, seen)
+            elif dense:
+                _add_up(row, True, values, fan_in, case, units)
+            else:
+                _add_up(row, False, values, fan_in, case, units)
+    swap_float_mode(mode)
+
+
+@reassociated
+def _add_up(row: tuple, dense: bool, values: Floats, fan_in: int, case: Floats, units: int) -> None:
+    weights, columns, length = row
+    zero = one = missing = np.float32(0)
+    for k in range(length):
+        j = k if dense else columns[k]
+        zero, one, missing = zero + weights[k] * values[j], one + weights[k] * values[fan_in + j], missing + weights[k]
+    case[0], case[units], case[2 * units] = zero, one, missing
+
+
+@reassociated
+def _share_out(
+    row: tuple, dense: bool, values: Floats, fan_in: int, case: Floats, units: int, out: Floats, seen: Floats
+) -> None:
+    (weights, columns, length), zero, one, missing = row, case[0], case[units], case[2 * units]
+    for k in range(length):
+        j = k if dense else columns[k]
+        if_zero, if_one, weight = zero * values[j], one * values[fan_in + j], weights[k]
+        out[k] += if_zero + if_one + missing
+        seen[j] += weight * if_zero
+        seen[fan_in + j] += weight * if_one
