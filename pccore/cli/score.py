@@ -36,20 +36,31 @@ def score(
     Example:
       pccore score runs/first datasets/test.csv --out scores.csv
     """
-    from pccore.storage.numbers import require_number_format, write_numbers
-
-    if out:
-        require_number_format(out)
-        options.require_output(out, force)
+    require_scores_file(out, force)
     with pc.start_workers(workers, threads=threads, address=address, device=device) as team:
         circuit = pc.load(model)
         rows = read_data(data, circuit.columns, drop=drop or (), header=header)
         found = scored(circuit, rows, team, device=device)
+    return score_result(found, out, force)
+
+
+def require_scores_file(out: Path | None, force: bool) -> None:
+    from pccore.storage.numbers import require_number_format
+
+    if out:
+        require_number_format(out)
+        options.require_output(out, force)
+
+
+def score_result(found: pc.Evaluation, out: Path | None, force: bool) -> Result:
+    """What a score command prints. Each row's score goes to `out`, if there is one."""
+    from pccore.storage.numbers import write_numbers
+
     if out:
         write_numbers(out, "log_likelihood", found.log_probs, overwrite=force)
     return Result(
         {
-            "rows": len(rows),
+            "rows": len(found.log_probs),
             "log_likelihood": found.log_likelihood,
             "bits_per_dim": found.bits_per_dim,
             "impossible_rows": found.impossible_rows,

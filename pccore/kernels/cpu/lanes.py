@@ -148,6 +148,11 @@ def prefetch(builder, where):
     call(builder, "llvm.prefetch.p0", ir.VoidType(), target, I32(0), I32(2), I32(1))
 
 
+@primitive(types.int64, types.uint64)
+def popcount(builder, word):
+    return builder.ctpop(word)
+
+
 @primitive(LANES, LANES)
 def splat(builder, value):
     return value

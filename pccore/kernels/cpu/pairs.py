@@ -1,10 +1,9 @@
 """Mutual information between one variable and many, from exact counts."""
 
 import numpy as np
-from numba import types
 
 from pccore.kernels.cpu.jit import in_threads, kernel
-from pccore.kernels.cpu.lanes import at, pointer, primitive
+from pccore.kernels.cpu.lanes import at, pointer, popcount
 
 
 class PairCounter:
@@ -42,11 +41,6 @@ class PairCounter:
         return out
 
 
-@primitive(types.int64, types.uint64)
-def _ones(builder, word):  # type: ignore[no-untyped-def]
-    return builder.ctpop(word)
-
-
 @kernel
 def _information(
     first: int,
@@ -79,7 +73,7 @@ def _information(
                     if b != 1 and theirs[b]:
                         right, count = at(pointer(bits), (second * height + b) * words), 0
                         for word in range(words):
-                            count += _ones(left[word] & right[word])
+                            count += popcount(left[word] & right[word])
                         joint[b], joint[1] = count, joint[1] - count
             else:
                 for position in range(start - ours[a], start):

@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import types
 
 from pccore.kernels.cpu.jit import kernel
-from pccore.kernels.cpu.lanes import primitive
+from pccore.kernels.cpu.lanes import popcount
 
 _VALUES = 4  # Of each variable, the most common ones may be split off from the rest.
 
@@ -38,11 +37,6 @@ def questions_of(values: np.ndarray) -> Questions:
     )
 
 
-@primitive(types.int64, types.uint64)
-def _ones(builder, word):  # type: ignore[no-untyped-def]
-    return builder.ctpop(word)
-
-
 @kernel
 def most_informative(questions: Questions, end: np.ndarray, top: int, rows: np.ndarray, window: int) -> int:
     """Of the `window` questions nearest below `top` that tell `rows` apart, the one that says most about the others.
@@ -64,7 +58,7 @@ def most_informative(questions: Questions, end: np.ndarray, top: int, rows: np.n
             count = 0
             for word in range(width):
                 bits[found, word] = questions.bits[question, words[word]] & mask[word]
-                count += _ones(bits[found, word])
+                count += popcount(bits[found, word])
             ones[found], chosen[found] = count, question
             found += 0 < count < len(rows)
         child = v + 1
@@ -76,7 +70,7 @@ def most_informative(questions: Questions, end: np.ndarray, top: int, rows: np.n
             if questions.variable[chosen[a]] != questions.variable[chosen[b]]:
                 both, x, y = 0, ones[a], ones[b]
                 for word in range(width):
-                    both += _ones(bits[a, word] & bits[b, word])
+                    both += popcount(bits[a, word] & bits[b, word])
                 joint = f[both] + f[x - both] + f[y - both] + f[n - x - y + both]
                 information = joint + f[n] - f[x] - f[n - x] - f[y] - f[n - y]
                 totals[a], totals[b] = totals[a] + information, totals[b] + information

@@ -10,6 +10,7 @@ from typer import Argument, Option
 import pccore as pc
 import pcgenomes as pg
 from pccore.cli import Result, options, progress_bar
+from pccore.cli.score import require_scores_file, score_result
 
 
 def score(
@@ -29,24 +30,10 @@ def score(
     Example:
       pccore genomes score runs/genomes runs/test.vcz
     """
-    from pccore.storage.numbers import require_number_format, write_numbers
-
-    if out:
-        require_number_format(out)
-        options.require_output(out, force)
+    require_scores_file(out, force)
     with pc.start_workers(workers, threads=threads, address=address) as team:
         found = scored(pg.load_model(run), pg.open_cohort(cohort), team)
-    if out:
-        write_numbers(out, "log_likelihood", found.log_probs, overwrite=force)
-    return Result(
-        {
-            "rows": len(found.log_probs),
-            "log_likelihood": found.log_likelihood,
-            "bits_per_dim": found.bits_per_dim,
-            "impossible_rows": found.impossible_rows,
-            "out": out,
-        }
-    )
+    return score_result(found, out, force)
 
 
 def scored(model: pg.Model, cohort: pg.Cohort, team: pc.Workers) -> pc.Evaluation:
