@@ -22,6 +22,7 @@ from .circuit.traversal import upward as upward
 from .circuit.verbs import inputs as inputs
 from .circuit.verbs import product as product
 from .circuit.verbs import sum as sum
+from .distributed.local import usable_device as usable_device
 from .distributed.workers import WorkerError as WorkerError
 from .distributed.workers import Workers as Workers
 from .distributed.workers import start_workers as start_workers
