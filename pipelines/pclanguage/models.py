@@ -6,8 +6,8 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -71,8 +71,18 @@ def load_language_model(
     return LanguageModel(name, model.to(place), tokenizer)
 
 
-@lru_cache(maxsize=1)
-def resident_model(name: str, device: str, dtype: torch.dtype, stamp: str) -> LanguageModel:
+def loader(
+    lm: str | os.PathLike[str] | LanguageModel, *, device: str | None = None, dtype: DType = None
+) -> Callable[[], LanguageModel]:
+    """For workers: a function that gives the model where it is called, and loads it there once."""
+    if isinstance(lm, LanguageModel):
+        return partial(load_language_model, load_language_model(lm, device=device, dtype=dtype))
+    name = full_name(lm)
+    return partial(resident_model, name, device, dtype_of(dtype), stamp_of(name))
+
+
+@lru_cache(maxsize=2)
+def resident_model(name: str, device: str | None, dtype: torch.dtype, stamp: str) -> LanguageModel:
     """A worker's copy. `stamp` tells apart the models that one folder has held."""
     return load_language_model(name, device=device, dtype=dtype)
 

@@ -32,8 +32,16 @@ def read_text(path: Source) -> str:
 
 def read_lines(path: Source) -> dict[int, str]:
     """The lines that are not blank, by number, with single spaces."""
-    spaced = (" ".join(line.split()) for line in re.split(r"\r\n?|\n", read_text(path)))
-    lines = {number: line for number, line in enumerate(spaced, 1) if line}
+    return {number: " ".join(line.split()) for number, line in _lines(path).items()}
+
+
+def read_prompts(path: Source, *, concepts: bool = False) -> list[str]:
+    """Each line as it is, its first space included; or a supervised model's prompt for the concepts on it."""
+    return [concept_prompt(split_concepts(line)) if concepts else line for line in _lines(path).values()]
+
+
+def _lines(path: Source) -> dict[int, str]:
+    lines = {number: line for number, line in enumerate(re.split(r"\r\n?|\n", read_text(path)), 1) if line.strip()}
     if not lines:
         raise pc.InputError(f"{path} is empty. Give a text file with one entry on each line.")
     return lines

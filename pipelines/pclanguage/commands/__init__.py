@@ -2,6 +2,7 @@
 
 from pccore.cli import command, command_group
 from pclanguage.commands.finetune import finetune
+from pclanguage.commands.sample import sample
 
 HELP = """Distil a language model into an HMM, and generate text that always meets its constraints.
 
@@ -14,3 +15,4 @@ Example:
 
 app = command_group(HELP)
 command(app)(finetune)
+command(app)(sample)
