@@ -5,6 +5,9 @@ EXTRAS = $(shell $(PYTHON) -c "import tomllib; \
 	print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies'], sep=',')")
 DEMO := runs/demo
 SAMPLE := datasets/genomes
+GPU_PYTHON = $(or $(wildcard $(BIN)/python),$(PYTHON))
+GPU_TESTS ?= tests/kernels tests/inference tests/learning tests/structures tests/circuit
+GPU_JSON ?= runs/gpu.json
 
 .PHONY: install demo test test-full lint bench gpu-check
 
@@ -47,6 +50,11 @@ lint: install
 bench: install
 	$(BIN)/python -m benchmarks
 
-# A GPU machine usually has its own torch, so this installs nothing.
+# A GPU machine usually has its own torch, so this installs nothing. Every part runs, and any may fail it.
+# Without a GPU pytest finds nothing to run, and exits with status 5.
+gpu-check: export PYTHONPATH := $(CURDIR):$(CURDIR)/pipelines$(if $(PYTHONPATH),:$(PYTHONPATH))
 gpu-check:
-	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu_check
+	failed=0; \
+	$(GPU_PYTHON) -m pytest -m gpu $(GPU_TESTS) || test $$? = 5 || failed=1; \
+	$(GPU_PYTHON) -m benchmarks.gpu.agreement || failed=1; \
+	$(GPU_PYTHON) -m benchmarks.gpu --json $(GPU_JSON) && exit $$failed

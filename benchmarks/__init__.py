@@ -1,1 +1,1 @@
-"""Speed and memory against their targets (`python -m benchmarks`), and a check of each device (`gpu_check`)."""
+"""Speed and memory against their targets (`python -m benchmarks`), and on a GPU (`benchmarks.gpu`)."""

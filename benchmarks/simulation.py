@@ -32,3 +32,27 @@ def rows(variables: int, categories: int, count: int) -> np.ndarray:
 
 def every_row(variables: int, categories: int) -> np.ndarray:
     return np.indices((categories,) * variables).reshape(variables, -1).T
+
+
+def grid_tree(side: int) -> np.ndarray:
+    """Each pixel's parent in a random spanning tree of an image, from its centre. Like MNIST's tree, it is deep."""
+    from scipy.sparse import csgraph, csr_array
+
+    pixel = np.arange(side**2).reshape(side, side)
+    pairs = np.append(pixel[:-1], pixel[:, :-1]), np.append(pixel[1:], pixel[:, 1:])
+    lengths = 1 + np.random.RandomState(0).random_sample(len(pairs[0]))
+    spanning = csgraph.minimum_spanning_tree(csr_array((lengths, pairs), (side**2, side**2)))
+    centre = csgraph.shortest_path(spanning, directed=False, unweighted=True).max(1).argmin()
+    return csgraph.breadth_first_order(spanning, centre, directed=False)[1].clip(min=-1)
+
+
+def haplotypes(sites: int, count: int) -> np.ndarray:
+    """[haplotype, site] Each is a mosaic of earlier ones, as in Li and Stephens' model. Each site mutates once."""
+    random, made = np.random.RandomState(2), np.zeros((count, sites), np.int8)
+    origin = (count ** random.random_sample(sites)).astype(int)
+    for row in range(1, count):
+        cuts = np.sort(random.randint(sites, size=random.poisson(sites * (0.1 / row + 0.0002))))
+        for start, stop in zip([0, *cuts], [*cuts, sites], strict=True):
+            made[row, start:stop] = made[random.randint(row), start:stop]
+        made[row, origin == row] = 1
+    return made

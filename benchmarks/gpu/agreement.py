@@ -1,4 +1,4 @@
-"""Compare every device and back end with float64 on the CPU, and time them. Exits with status 1 if any disagrees."""
+"""Compare the back ends on each GPU, or else on the CPU, with float64. Exits with status 1 if any disagrees."""
 
 import argparse
 import math
@@ -37,14 +37,16 @@ class Check(NamedTuple):
 
 
 def main(arguments: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu_check", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu.agreement", description=__doc__)
     parser.add_argument("--quick", action="store_true", help="tiny circuits")
     variables, states, count, budget = (
         (10, 5, 300, 1e-6) if parser.parse_args(arguments).quick else (100, 24, 1000, 0.1)
     )
     print(machine.describe().markdown(), flush=True)
     verdicts = []
-    for name, circuit, rows in specimens(variables, states, count):
+    with pc.backend("torch"):  # The fused one would first have to compile.
+        made = list(specimens(variables, states, count))
+    for name, circuit, rows in made:
         table = Table(f"{name.capitalize()}: {circuit}", "", compare(circuit, rows, budget))
         print(table.markdown(), flush=True)
         verdicts += table.verdicts("must")
@@ -57,14 +59,16 @@ def main(arguments: list[str] | None = None) -> int:
 
 def targets() -> list[Target]:
     gpus = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
-    on_gpus = [Target(f"cuda:{gpu}, {torch.cuda.get_device_name(gpu)}", f"cuda:{gpu}", "cpu") for gpu in gpus]
-    return [Target("CPU, fused", "cpu", "cpu"), Target("CPU, torch", "cpu", "torch"), *on_gpus]
+    backends = {"Triton": "cuda", "torch": "torch"}.items()
+    on_gpus = [Target(f"cuda:{gpu}, {name}", f"cuda:{gpu}", backend) for gpu in gpus for name, backend in backends]
+    return on_gpus or [Target("CPU, fused", "cpu", "cpu"), Target("CPU, torch", "cpu", "torch")]
 
 
 def compare(circuit: pc.Circuit, rows: np.ndarray, budget: float) -> list[Row]:
     reference, found = circuit.to(torch.float64), []
     for name, check in checks(reference, rows).items():
-        expected = check.compute(reference)
+        with pc.backend("torch"):
+            expected = check.compute(reference)
         for target in targets():
             call = partial(_on_host, check, circuit.to(target.device))
             with pc.backend(target.backend):

@@ -8,19 +8,19 @@ ROOT = Path(__file__).parents[2]
 WITHOUT_RAY_OR_ZARR = """
 import sys
 sys.modules.update(ray=None, zarr=None)
-from benchmarks import gpu_check
+from benchmarks.gpu import agreement
 """
 
 SPOILED_FLOWS = """
 import itertools, torch, pccore as pc
-flows, specimens = pc.flows, gpu_check.specimens
+flows, specimens = pc.flows, agreement.specimens
 pc.flows = lambda circuit, rows: flows(circuit, rows) * (1.01 if circuit.parameters.dtype == torch.float32 else 1)
-gpu_check.specimens = lambda *size: itertools.islice(specimens(*size), 1)
+agreement.specimens = lambda *size: itertools.islice(specimens(*size), 1)
 """
 
 
 def check(preparation=""):
-    script = WITHOUT_RAY_OR_ZARR + preparation + "sys.exit(gpu_check.main(['--quick']))"
+    script = WITHOUT_RAY_OR_ZARR + preparation + "sys.exit(agreement.main(['--quick']))"
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
     return subprocess.run([sys.executable, "-c", script], cwd=ROOT, env=environment, capture_output=True, text=True)
 

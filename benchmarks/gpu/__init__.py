@@ -1,0 +1,1 @@
+"""Speed on a GPU beside the torch back end and PyJuice (`python -m benchmarks.gpu`), and `agreement` with float64."""
