@@ -1,3 +1,6 @@
+from .circuit.chains import ChainTables as ChainTables
+from .circuit.chains import chain_tables as chain_tables
+from .circuit.chains import tied_chain as tied_chain
 from .circuit.circuit import Block as Block
 from .circuit.circuit import Circuit as Circuit
 from .circuit.columns import Column as Column

@@ -60,10 +60,20 @@ def build(
 
     They are float32, unless one is too small or too large for it.
     """
-    if root.size != 1:
-        raise InputError(f"The root has {root.size} units and must have one. Put a sum over it: `sum(root)`.")
     if dtype not in (None, torch.float32, torch.float64):
         raise InputError(f"Parameters are torch.float32 or torch.float64; got {dtype}.")
+    structure, groups = freeze(root, columns)
+    generator = torch.Generator().manual_seed(seed)
+    values = [(_drawn(group, generator) if group.values is None else group.values).ravel() for group in groups]
+    wide = dtype == torch.float64 or (dtype is None and not all(map(_fits_float32, values)))
+    parameters = aligned(structure.parameter_start[-1], np.float64 if wide else np.float32, zeros=False)
+    return Circuit(structure, torch.from_numpy(np.concatenate(values, out=parameters)))
+
+
+def freeze(root: Node, columns: Sequence[Column] | None = None) -> tuple[Structure, list[Group]]:
+    """The structure under `root`, and its groups in the order of their parameters."""
+    if root.size != 1:
+        raise InputError(f"The root has {root.size} units and must have one. Put a sum over it: `sum(root)`.")
     nodes = _children_first(root)
     number = {node: position for position, node in enumerate(nodes)}
     groups = list(dict.fromkeys(node.group for node in nodes if node.group))
@@ -88,11 +98,7 @@ def build(
         row_length=_joined([group.row_length for group in groups], np.int64),
         column=_joined([group.column for group in groups], np.int32),
     )
-    generator = torch.Generator().manual_seed(seed)
-    values = [(_drawn(group, generator) if group.values is None else group.values).ravel() for group in groups]
-    wide = dtype == torch.float64 or (dtype is None and not all(map(_fits_float32, values)))
-    parameters = aligned(structure.parameter_start[-1], np.float64 if wide else np.float32, zeros=False)
-    return Circuit(structure, torch.from_numpy(np.concatenate(values, out=parameters)))
+    return structure, groups
 
 
 def rebuild(root: Node, like: Circuit) -> Circuit:

@@ -1,0 +1,127 @@
+"""The back end of wide tied chains: one matrix product a position and sweep, and one for all the transitions' flows."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pccore.circuit.chains import chain_of
+from pccore.circuit.circuit import Circuit
+from pccore.circuit.memory import aligned
+from pccore.kernels import backends
+from pccore.kernels.chain.packing import packs
+from pccore.kernels.chain.sweeps import Sweeps, sent
+from pccore.kernels.engine import NO_BLOCKS, Batch, Engine, Update
+
+
+def slots_in_pack(states: int, length: int, device: torch.device) -> int:
+    """Enough rows for products at full speed. A pass holds four arrays [slot, state]."""
+    if device.type == "cpu":
+        return max(min(256 * length, (1 << 26) // states), length)
+    return max(min(2048 * length, (1 << 29) // states), length)
+
+
+class ChainEngine(Engine):
+    """It computes likelihoods, their flows and the M-step. The general back end samples, and redoes doubtful rows.
+
+    A pass waits for the device once, at its end, to learn whether any row was doubtful.
+    """
+
+    def __init__(self, circuit: Circuit, supplied: np.ndarray = NO_BLOCKS) -> None:
+        super().__init__(circuit, supplied)
+        chain = chain_of(self.structure)
+        assert chain is not None and not len(supplied)
+        self.circuit, self.chain, self.device = circuit, chain, self.parameters.device
+        self.totals: Tensor | None = None
+        self.redone = False
+
+    def upward(self, batch: Batch) -> Tensor:
+        log_prob = self.swept(batch.rows)
+        if len(redo := _doubtful(log_prob)):
+            log_prob[redo] = self._general.upward(batch.take(redo))
+        return log_prob
+
+    def downward(
+        self, batch: Batch, weights: Tensor | None, reported: np.ndarray, accumulate: bool
+    ) -> tuple[Tensor, Tensor]:
+        if len(reported) or not accumulate:
+            self.redone |= accumulate
+            return self._general.downward(batch, weights, reported, accumulate)
+        log_prob = self.swept(batch.rows, weights, downward=True)
+        if len(redo := _doubtful(log_prob)):
+            self.redone, weights = True, None if weights is None else weights[redo]
+            log_prob[redo] = self._general.downward(batch.take(redo), weights, reported, accumulate)[0]
+        return log_prob, self.parameters.new_empty(0, len(log_prob))
+
+    def swept(self, rows: np.ndarray, weights: Tensor | None = None, downward: bool = False) -> Tensor:
+        """The part of a pass that never waits: the log-probabilities, with NaN for the rows to redo."""
+        log_prob = self.parameters.new_empty(len(rows), dtype=torch.float64)
+        for which, sweeps in self._sweeps(rows):
+            if downward:
+                sweeps.downward(None if weights is None else weights[which], self.chain.tables(self._totals()))
+            log_prob[which] = sweeps.log_prob
+        return log_prob
+
+    def accumulated(self) -> Tensor:
+        totals, self.totals = self._totals(), None
+        self.chain.tables(totals).transitions.mul_(self.chain.tables(self.parameters).transitions)
+        return totals.add_(self._general.accumulated()) if self.redone else totals
+
+    def choose(self, batch: Batch, key: int, first_row: int) -> tuple[Tensor, Tensor]:
+        return self._general.choose(batch, key, first_row)
+
+    def choose_freely(self, count: int, key: int, first_row: int) -> Tensor:
+        return self._general.choose_freely(count, key, first_row)
+
+    def draw_categories(self, units: Tensor, out: Tensor, key: int, first_row: int) -> None:
+        self._general.draw_categories(units, out, key, first_row)
+
+    def reestimate(self, flows: Tensor, update: Update) -> tuple[Tensor, Tensor]:
+        if self.device.type == "cpu" and flows.dtype == torch.float32:
+            return self._general.reestimate(flows, update)  # It is fused there.
+        s, h = self.structure, self.chain.states
+        fixed = s.cached(("fixed", self.device), lambda: sent(s.fixed.copy(), self.device))
+        new, totals = torch.empty_like(self.parameters), self.parameters.new_empty(len(fixed), dtype=torch.float64)
+        parts = (
+            (slice(0, h + 1), slice(0, s.edges), 1, update.sum_pseudocount),
+            (slice(h + 1, None), slice(s.edges, None), 0, update.leaf_pseudocount),
+        )
+        for rows, span, axis, pseudocount in parts:
+            found, old, out = (flat[span].view(-1, h) for flat in (flows, self.parameters, new))
+            counts = update.scale * found.sum(axis).double() + pseudocount
+            kept = update.inertia * counts + (0 if update.keep is None else update.keep[rows])
+            total = torch.add(counts, kept, out=totals[rows])
+            stays = fixed[rows] | ~(total > 1e-25)
+            gain, carried, smoothing = (
+                (share / total).masked_fill_(stays, otherwise).to(new.dtype).unsqueeze(axis)
+                for share, otherwise in ((update.scale, 0), (kept, 1), (pseudocount / found.shape[axis], 0))
+            )
+            torch.addcmul(smoothing, found, gain, out=out).addcmul_(old, carried)
+        return new, totals
+
+    @cached_property
+    def _general(self) -> Engine:
+        return backends.general_engine(self.circuit, self.supplied)
+
+    def _sweeps(self, rows: np.ndarray) -> Iterator[tuple[Tensor, Sweeps]]:
+        states, length = self.chain.states, len(self.chain.variables)
+        slots = min(slots_in_pack(states, length, self.device), rows.size)
+        room = self._vector(3 * (slots + 2 * length) * states, zeros=False).view(3, -1, states)
+        for pack in packs(rows[:, self.chain.variables], slots):
+            yield sent(pack.rows, self.device), Sweeps(self.chain.tables(self.parameters), pack, room)
+
+    def _totals(self) -> Tensor:
+        if self.totals is None:
+            self.totals = self._vector(len(self.parameters), zeros=True)
+        return self.totals
+
+    def _vector(self, count: int, zeros: bool) -> Tensor:
+        if self.parameters.is_cpu:
+            return torch.from_numpy(aligned(count, self.parameters[:0].numpy().dtype, zeros))
+        return self.parameters.new_zeros(count) if zeros else self.parameters.new_empty(count)
+
+
+def _doubtful(log_prob: Tensor) -> np.ndarray:
+    return np.flatnonzero(log_prob.isnan().numpy(force=True))
