@@ -4,11 +4,11 @@ import numpy as np
 
 from pccore.circuit.memory import aligned
 from pccore.circuit.structure import Kind, Structure
-from pccore.kernels.cpu.graph import DENSE, INDICATORS, Graph, graph_of
 from pccore.kernels.cpu.jit import in_threads, inlined, kernel, routine
 from pccore.kernels.cpu.lanes import Floats, Ints, at, pointer
 from pccore.kernels.cpu.randomness import stream, uniform
 from pccore.kernels.cpu.tables import share_groups
+from pccore.kernels.graph import DENSE, INDICATORS, Graph, graph_of
 
 _ROWS = 1024  # Rows that go through a block together, while its parameters are in the cache.
 _STRIP = 16  # Variables that are written to a row together.

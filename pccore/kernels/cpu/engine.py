@@ -13,11 +13,11 @@ from pccore.circuit.memory import aligned
 from pccore.kernels.cpu import ancestral, exact, machine, tables
 from pccore.kernels.cpu.fetching import CAPACITY
 from pccore.kernels.cpu.folding import Folding
-from pccore.kernels.cpu.graph import graph_of
 from pccore.kernels.cpu.jit import in_threads
 from pccore.kernels.cpu.lanes import STRIP, TILE
 from pccore.kernels.cpu.program import Goal, Program, compile_program
 from pccore.kernels.engine import NO_BLOCKS, Batch, Engine, Update
+from pccore.kernels.graph import graph_of
 from pccore.kernels.inputs import flow_dtype
 from pccore.kernels.layered.engine import TorchEngine
 

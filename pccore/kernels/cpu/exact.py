@@ -3,10 +3,10 @@
 import numpy as np
 
 from pccore.circuit.structure import Kind, Structure, starts
-from pccore.kernels.cpu.graph import DENSE, Graph, graph_of
 from pccore.kernels.cpu.jit import inlined, kernel, routine
 from pccore.kernels.cpu.lanes import Floats, at, pointer
 from pccore.kernels.engine import NO_BLOCKS, Batch
+from pccore.kernels.graph import DENSE, Graph, graph_of
 
 _RESOLUTION = 1e-200  # A float64 sum above this has lost nothing that matters.
 

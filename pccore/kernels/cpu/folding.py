@@ -5,9 +5,9 @@ import numpy as np
 
 from pccore.circuit.families import Categorical
 from pccore.circuit.structure import Kind, Structure, starts
-from pccore.kernels.cpu.graph import DENSE, Graph, graph_of
 from pccore.kernels.cpu.jit import in_threads, kernel, reassociated
 from pccore.kernels.cpu.lanes import FLUSH_DENORMALS, Floats, at, pointer, swap_float_mode
+from pccore.kernels.graph import DENSE, Graph, graph_of
 
 FROM_EDGES = 48 * 48
 _LEAST = 2.0**-80  # A smaller value may have lost some of its terms to underflow.

@@ -7,7 +7,6 @@ import numpy as np
 from pccore.kernels.cpu import leaves, scaled, sums, wide
 from pccore.kernels.cpu.across import gather_strip
 from pccore.kernels.cpu.fetching import want, want_rows
-from pccore.kernels.cpu.graph import Graph
 from pccore.kernels.cpu.jit import kernel, routine
 from pccore.kernels.cpu.lanes import (
     FLUSH_DENORMALS,
@@ -28,6 +27,7 @@ from pccore.kernels.cpu.lanes import (
 )
 from pccore.kernels.cpu.randomness import stream, uniform
 from pccore.kernels.cpu.scaled import ERROR, EXPONENT, HEADER, NEGLIGIBLE
+from pccore.kernels.graph import Graph
 
 _CACHED = 3 << 18  # So few values, parameters and indices come in time without being fetched ahead.
 _STRETCH = 256  # Variables converted at a time.

@@ -3,9 +3,9 @@
 import numpy as np
 
 from pccore.circuit.structure import Structure
-from pccore.kernels.cpu.graph import Graph, graph_of
 from pccore.kernels.cpu.jit import kernel, routine
 from pccore.kernels.cpu.scaled import PADDING
+from pccore.kernels.graph import Graph, graph_of
 
 
 def packed_edges(s: Structure) -> tuple[np.ndarray, dict[int, tuple[int, int]]]:

@@ -4,10 +4,10 @@ import numpy as np
 
 from pccore.circuit.memory import aligned
 from pccore.circuit.structure import Structure
-from pccore.kernels.cpu.graph import Graph, graph_of
 from pccore.kernels.cpu.jit import in_threads, kernel, reassociated
 from pccore.kernels.cpu.lanes import FLUSH_DENORMALS, Floats, at, pointer, swap_float_mode
 from pccore.kernels.engine import Update
+from pccore.kernels.graph import Graph, graph_of
 
 _WORTH_A_THREAD = 1 << 17
 
