@@ -6,7 +6,7 @@ EXTRAS = $(shell $(PYTHON) -c "import tomllib; \
 DEMO := runs/demo
 SAMPLE := datasets/genomes
 GPU_PYTHON = $(or $(wildcard $(BIN)/python),$(PYTHON))
-GPU_TESTS ?= tests/kernels tests/inference tests/learning tests/structures tests/circuit
+GPU_TESTS ?= $(addprefix tests/,kernels inference learning structures circuit language)
 GPU_JSON ?= runs/gpu.json
 
 .PHONY: install demo test test-full lint bench gpu-check

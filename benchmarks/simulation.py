@@ -51,7 +51,7 @@ def haplotypes(sites: int, count: int) -> np.ndarray:
     random, made = np.random.RandomState(2), np.zeros((count, sites), np.int8)
     origin = (count ** random.random_sample(sites)).astype(int)
     for row in range(1, count):
-        cuts = np.sort(random.randint(sites, size=random.poisson(sites * (0.1 / row + 0.0002))))
+        cuts = np.sort(random.randint(sites, size=random.poisson(sites * (0.05 / row + 0.0006))))
         for start, stop in zip([0, *cuts], [*cuts, sites], strict=True):
             made[row, start:stop] = made[random.randint(row), start:stop]
         made[row, origin == row] = 1

@@ -1,6 +1,7 @@
 """Time the Triton back end beside the torch back end and PyJuice. Without a GPU, count its work and estimate its time.
 
-It exits with status 1 if one of pccore's back ends fails or disagrees. A missed speed is reported, and is not an error.
+It exits with status 1 if one of pccore's back ends fails or disagrees. A missed speed is reported, and is not an error;
+nor is a circuit that is too large for the torch back end.
 """
 
 import argparse
@@ -60,7 +61,9 @@ def main(arguments: list[str] | None = None) -> int:
     if not gpu:
         print("There is no GPU that torch can use here, so nothing was measured on one.")
     own = {case: {side: found for side, found in sides.items() if side != "pyjuice"} for case, sides in results.items()}
-    return int(bool(report.failures(own).rows) or not all(report.agreement(own).verdicts("must")))
+    errors = [(side, found["error"]) for sides in own.values() for side, found in sides.items() if found["error"]]
+    failed = any(side != "torch" or "out of memory" not in error for side, error in errors)
+    return int(failed or not all(report.agreement(own).verdicts("must")))
 
 
 def wanted(options: argparse.Namespace, gpu: bool) -> list[tuple[str, str]]:

@@ -9,7 +9,7 @@ import torch
 import pccore as pc
 from benchmarks.gpu.cases import Work
 
-STEP, PSEUDOCOUNT = 0.1, 0.01
+STEP, PSEUDOCOUNT = 0.1, 0.001
 BACKENDS = {
     "cuda": lambda: pc.backend("cuda"),
     "bfloat16": lambda: pc.backend("cuda", precision="bfloat16"),
