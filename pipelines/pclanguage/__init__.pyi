@@ -30,3 +30,8 @@ from .generation.rows import request_from as request_from
 from .run import Distilled as Distilled
 from .run import distilled_from as distilled_from
 from .run import load_run as load_run
+from .evaluation.evaluating import evaluate as evaluate
+from .evaluation.scores import score_texts as score_texts
+from .evaluation.tasks import Task as Task
+from .evaluation.tasks import read_outputs as read_outputs
+from .evaluation.tasks import read_task as read_task

@@ -2,7 +2,9 @@
 
 from pccore.cli import command, command_group
 from pclanguage.commands.finetune import finetune
+from pclanguage.commands.generate import generate
 from pclanguage.commands.sample import sample
+from pclanguage.commands.evaluate import evaluate
 
 HELP = """Distil a language model into an HMM, and generate text that always meets its constraints.
 
@@ -16,3 +18,5 @@ Example:
 app = command_group(HELP)
 command(app)(finetune)
 command(app)(sample)
+command(app)(generate)
+command(app)(evaluate)

@@ -1,0 +1,1 @@
+"""Searching for, or sampling, text under guidance."""

@@ -1,0 +1,1 @@
+"""The probability, under an HMM, that a text will meet its constraint."""

@@ -1,0 +1,159 @@
+"""Guidance against a list of every text, judged by plain Python."""
+
+import re
+
+import numpy as np
+import pytest
+import torch
+from toy_language import Toy, random_hmm
+
+import pccore as pc
+import pclanguage as pl
+from pclanguage.guidance import guide as guide_module
+from pclanguage.guidance.guide import largest
+
+TOKENS = [" a", "b", " ab", ".", " ", b"\xc3", b"\xa9", " b a", b""]
+
+
+def words(*entries, **options):
+    return pl.keywords(entries, inflect=False, **options)
+
+
+def has(word):
+    return lambda text: re.search(rf"\b{word}\b", text)
+
+
+KINDS = {
+    "nothing": (pl.anything(), lambda text: True),
+    "keyword": (words("ab"), has("ab")),
+    "two bytes": (words("bé"), has("bé")),
+    "inflections": (words(["a", "ab", "abb"]), has("ab{0,2}")),
+    "phrase": (pl.phrase("a b"), has("a +b")),
+    "cnf": (words(["a", "bb"], ["ab", "b"]), lambda text: has("(a|bb)")(text) and has("(ab|b)")(text)),
+    "order": (words("ab", "b", "a", ordered=True), has(r"ab\b.*\bb\b.*\ba")),
+    "ban": (pl.ban(["ab", "b"], inflect=False), lambda text: not has("a?b")(text)),
+    "count": (pl.word_count(2, 3), lambda text: 2 <= len(text.split()) <= 3),
+    "open count": (pl.word_count(3), lambda text: len(text.split()) >= 3),
+    "prefix": (pl.starts_with("ab."), lambda text: text.startswith("ab.")),
+    "suffix": (pl.ends_with(" ab."), lambda text: text.endswith(" ab.")),
+    "infill": (pl.infill(["a", "b."]), lambda text: text[:1] + text[-2:] == "ab." and text[1:-2].strip()),
+    "regex": (pl.regex(r"(a|ab)+( [^a])?\.?"), lambda text: re.fullmatch(r"(a|ab)+( [^a])?\.?", text)),
+    "or": (words("ab") | pl.ends_with("."), lambda text: has("ab")(text) or text.endswith(".")),
+    "and not": (words("a") & ~pl.word_count(2, 2), lambda text: has("a")(text) and len(text.split()) != 2),
+    "then": (pl.regex("ab*") + pl.regex(r"b\."), lambda text: re.fullmatch(r"ab+\.", text)),
+}
+
+
+def assert_equals_the_list(toy, constraint, holds, max_tokens=4, min_tokens=0, tolerance=2e-5):
+    found, size = toy.listed(holds, max_tokens, min_tokens), len(toy.spelt)
+    guide = toy.guides.get(constraint, max_tokens, min_tokens)
+    assert 0 < found[()][1] < 1 + 1e-9
+    for length in range(max_tokens):
+        texts = [text for text in found if len(text) == length and (*text, 0) in found and found[text][1]]
+        if not texts:
+            continue
+        rows = toy.rows(guide, texts)
+        before = np.array([found[text] for text in texts])
+        alone, joint = np.array([[found[(*text, token)] for token in range(size)] for text in texts]).transpose(2, 0, 1)
+        model = np.random.default_rng(0).dirichlet(np.ones(size), len(texts))
+        log_probs = torch.tensor(np.log(model), device=toy.device, dtype=rows.beliefs.dtype)
+        first, second = model * joint / alone, joint**0.3 * model**0.7
+        pairs = [
+            (guide.log_probability(rows), before[:, 1] / before[:, 0]),
+            *zip(guide.look_ahead(rows), (joint / before[:, :1], alone / before[:, :1]), strict=True),
+            (guide.scores(rows, log_probs), first / first.sum(1, keepdims=True)),
+            (guide.scores(rows, log_probs, 0.3), second / second.sum(1, keepdims=True)),
+        ]
+        for logs, expected in pairs:
+            np.testing.assert_allclose(logs.double().exp().cpu(), expected, rtol=tolerance)
+        assert (guide.allowed(rows).cpu().numpy() == (joint > 0)).all()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_guidance_equals_brute_force(kind, device):
+    assert_equals_the_list(Toy(TOKENS, device=device), *KINDS[kind])
+
+
+@pytest.mark.parametrize("kind", ["cnf", "ban", "count"])
+def test_so_it_does_with_an_absorbing_end_a_least_length_and_large_classes(kind, device, monkeypatch):
+    monkeypatch.setattr(guide_module, "SMALL_CLASS", 1)
+    monkeypatch.setattr(guide_module, "PIECE", {device: 8})
+    monkeypatch.setattr("pclanguage.guidance.hmm.BLOCK", 2)
+    tokens = [*TOKENS[:5], "x", "xy", "y", " x"]
+    toy = Toy(tokens, random_hmm(10, states=4, seed=1, eos=Toy.eos), device=device)
+    assert_equals_the_list(toy, *KINDS[kind], min_tokens=2)
+
+
+def test_float64_is_exact(device):
+    assert_equals_the_list(Toy(TOKENS, device=device, dtype=torch.float64), *KINDS["cnf"], tolerance=1e-11)
+
+
+def test_keywords_far_rarer_than_float32_can_say(device):
+    initial, transitions, emissions = random_hmm(6)
+    emissions[2:] *= 1e-20
+    toy = Toy([" x", " a", " b", " c", " d"], (initial, transitions, emissions / emissions.sum(0)), device)
+    holds = lambda text: set("abcd") <= set(text.split())  # noqa: E731
+    guide = toy.guides.get(words(*"abcd"), 5)
+    assert float(guide.log_probability(guide.start())) == pytest.approx(np.log(toy.listed(holds, 5)[()][1]), abs=1e-4)
+    assert float(guide.log_probability(guide.start())) < -170
+
+
+@pytest.mark.parametrize("options", [{}, {"weight": 0.3}, {"weight": 0.0}, {"shortlist": 2}])
+def test_unseen_tokens_and_dead_states_give_no_nan(options, device):
+    initial, transitions, emissions = random_hmm(5, states=4, eos=Toy.eos)
+    emissions[2] = initial[0] = transitions[:, 0] = transitions[0] = emissions[:, 0] = 0
+    toy = Toy([" x", " cat", " dog", "."], (initial, transitions, emissions), device)
+    guide = toy.guides.get(words("cat", "dog"), 3)
+    assert float(guide.log_probability(guide.start())) == -np.inf
+    for text in [(), (" cat",), (" x", " dog"), (" cat", " dog")]:
+        assert toy.next_token(guide, *text, **options).sum() == pytest.approx(1, abs=2e-3)
+    # The HMM holds every feasible token impossible, so the mask and the language model decide.
+    assert toy.next_token(guide, " x", **options) == pytest.approx([0, 0, 0.5, 0.5, 0], abs=2e-3)
+
+
+@pytest.mark.parametrize("weight", [None, 0.3])
+def test_a_shortlist_is_exact_among_its_tokens_and_rules_out_the_same(weight, device):
+    toy = Toy([" cat", *(f"{gap}{a}{b}" for gap in ("", " ") for a in "catdog" for b in "catdog.")], device=device)
+    guide = toy.guides.get(words("cat", "dog"), 4)
+    rows = toy.rows(guide, [toy.ids(" cat"), toy.ids(" do")])
+    logits = 4 * torch.randn(2, len(toy.spelt), generator=torch.Generator().manual_seed(0))
+    exact, short = (guide.scores(rows, logits.log_softmax(1).to(device), weight, count) for count in (0, 30))
+    assert torch.equal(exact.isinf(), short.isinf())
+    offsets = (exact - short).gather(1, exact.topk(3).indices)
+    assert (offsets - offsets[:, :1]).abs().max() < 1e-4
+    assert (exact.exp() - short.exp()).abs().sum(1).max() < (0.01 if weight is None else 0.05)
+
+
+@pytest.mark.parametrize("size", [5, 160, 1000, 1009])
+def test_largest_is_topk(size, device):
+    values = torch.randn(3, size, generator=torch.Generator().manual_seed(0)).to(device)
+    values[0, -1] = 9
+    assert torch.equal(largest(values, 4), values.topk(4).indices)
+
+
+@pytest.mark.gpu
+def test_a_step_never_waits_for_the_gpu():
+    toy = Toy([" cat", *(f"{gap}{a}{b}" for gap in ("", " ") for a in "catdog" for b in "catdog.")], device="cuda")
+    guide = toy.guides.get(words("cat", "dog"), 6)
+    rows, log_probs = toy.rows(guide, [[0], [5]]), torch.randn(2, len(toy.spelt), device="cuda").log_softmax(1)
+    parents = torch.tensor([1, 0], device="cuda")
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        for options in ({}, {"weight": 0.3}, {"shortlist": 2}):
+            rows = guide.advance(rows, parents, guide.scores(rows, log_probs, **options).argmax(1)[parents])
+        found = guide.log_probability(rows)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert found.is_cuda and found.isfinite().all()
+
+
+def test_a_table_past_the_memory_limit_is_refused_and_the_cache_is_bounded():
+    toy = Toy(TOKENS, memory=2**-13)
+    with pytest.raises(pc.InputError, match=r"table needs .* GiB .* --memory"):
+        toy.guides.get(words("a"), 4000)
+    first = toy.guides.get(words("a"), 4)
+    assert toy.guides.get(words("a"), 4) is first
+    for length in range(5, 25):
+        toy.guides.get(words("a"), length)
+        assert 0 < toy.guides.cache.nbytes <= 2**14
+    assert toy.guides.get(words("a"), 4) is not first
