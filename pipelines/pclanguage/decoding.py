@@ -13,14 +13,15 @@ import pccore as pc
 
 
 class Decoder:
-    """`start` and `step` return float32 logits [row, token], right up to a constant for each row.
+    """`start` and `step` return logits [row, token] in `dtype`, right up to a constant for each row.
 
     `hidden` [row, width] holds the vectors that gave the last logits.
     """
 
     hidden: Tensor
 
-    def __init__(self, model: Any, bos: int, device: torch.device, context: int | None) -> None:
+    def __init__(self, model: Any, bos: int, device: torch.device, context: int | None, dtype: torch.dtype) -> None:
+        self._dtype = dtype
         self._model, self._bos, self._device, self._context = model, bos, device, context
         self._cache_name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
 
@@ -60,7 +61,7 @@ class Decoder:
                 **{self._cache_name: self._cache},
             )
         self._cache = getattr(output, self._cache_name)
-        return output.logits[:, -1].float()
+        return output.logits[:, -1].to(self._dtype)
 
     def _keep_hidden(self, _: Any, inputs: tuple[Tensor, ...]) -> None:
         self.hidden = inputs[0][:, -1]

@@ -56,7 +56,7 @@ def _draw_batch(
     log_prob = torch.zeros(count, device=lm.device)
     vectors = torch.empty((count, length, lm.width * hidden), dtype=torch.float16, device=lm.device)
     nodes, live = nodes.sort(stable=True)
-    decoder = lm.decoder()
+    decoder = lm.decoder(lm.dtype)
     logits = decoder.start(prompts)
     for position in range(length):
         chosen, probability = _choose_in_parts(logits, nodes, uniforms[live, position])
@@ -92,7 +92,7 @@ def choose(logits: Tensor, rows: Tensor, uniforms: Tensor) -> tuple[Tensor, Tens
 
     It finds a group of tokens, then a token in it. So running sums are short, and in float64 the tail keeps its mass.
     """
-    size, probabilities = TOKENS_IN_A_GROUP, logits.softmax(1)
+    size, probabilities = TOKENS_IN_A_GROUP, logits.softmax(1, dtype=torch.float32)
     vocabulary = logits.shape[1]
     whole = (vocabulary - 1) // size
     groups, rest = probabilities.split([whole * size, vocabulary - whole * size], 1)

@@ -7,6 +7,7 @@ import json
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ import pccore as pc
 from pclanguage import models, texts
 from pclanguage.layers import centred, fuse_activations
 
+RECORD = "_pccore.json"  # A folder with this file is one that pccore may replace.
 STAMP = {"format": "pclanguage-model", "version": 1}
 ROW_TOKENS = 96
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.05, 256
@@ -41,7 +43,7 @@ class Finetuned:
 
 
 def finetune(
-    lm: str,
+    lm: texts.Source,
     sentences: texts.Source,
     out: texts.Source,
     *,
@@ -68,28 +70,39 @@ def finetune(
         if not 0 < value < math.inf:
             raise pc.InputError(f"`{setting}` must be a number above 0; got {value!r}.")
     place, precision, name = pc.usable_device(device), models.dtype_of(dtype), models.full_name(lm)
-    pc.require_free(out, overwrite)
+    pc.require_free(out := Path(out).expanduser(), overwrite)
+    if (out / RECORD).exists() and not (out / "config.json").exists():
+        raise pc.InputError(f"{out} is a folder that is not a fine-tuned model, so it is kept. Choose another name.")
     lines = _read(sentences, concepts, tidy)
     model, tokenizer = models.pretrained(name, torch.float32)
     rng = np.random.default_rng(seed)
     train, held = _split(_encoded(lines, model, tokenizer, name, sentences), rng)
-    order = np.concatenate([rng.permutation(len(train)) for _ in range(math.ceil(epochs))])
-    seen = [train[index] for index in order[: math.ceil(epochs * len(train))]]
-    batches = [seen[start : start + batch_size] for start in range(0, len(seen), batch_size)]
+    batches = []
+    for epoch in range(math.ceil(epochs)):
+        seen = [train[index] for index in rng.permutation(len(train))[: math.ceil((epochs - epoch) * len(train))]]
+        batches += [seen[start : start + batch_size] for start in range(0, len(seen), batch_size)]
 
     learner = Learner(model.to(place), precision)
     before = learner.score(held, batch_size)
     learner.train(batches, learning_rate, negatives, rng, progress)
     after = learner.score(held, batch_size)
-    count = sum(len(example.tokens) - 1 for example in seen)
+    count = sum(len(example.tokens) - 1 for batch in batches for example in batch)
     result = Finetuned(name, concepts is not None, len(train), count, len(batches), len(held), before, after)
     settings = {"epochs": epochs, "learning_rate": learning_rate, "batch_size": batch_size, "negatives": negatives}
     with pc.atomic_path(out, overwrite) as folder:
         learner.finished().save_pretrained(folder)
         tokenizer.save_pretrained(folder)
         record = STAMP | asdict(result) | settings | {"tidy": tidy, "seed": seed}
-        (folder / "_pccore.json").write_text(json.dumps(record, indent=1), "utf-8")
+        (folder / RECORD).write_text(json.dumps(record, indent=1), "utf-8")
     return result
+
+
+def is_supervised(name: str) -> bool:
+    """Whether `finetune` taught this model "concepts = sentence"."""
+    try:
+        return json.loads(Path(name, RECORD).read_bytes())["supervised"] is True
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
 
 
 class Head(nn.Module):

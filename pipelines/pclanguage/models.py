@@ -50,8 +50,8 @@ class LanguageModel:
     def decode(self, tokens: Sequence[int]) -> str:
         return b"".join(self.token_bytes[token] for token in tokens).decode(errors="replace")
 
-    def decoder(self) -> Decoder:
-        return Decoder(self.model, self.bos, self.device, self.context)
+    def decoder(self, dtype: torch.dtype = torch.float32) -> Decoder:
+        return Decoder(self.model, self.bos, self.device, self.context, dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return resident_model, (self.name, self.device.type, self.dtype, stamp_of(self.name))
@@ -115,6 +115,8 @@ def pretrained(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
     """The model as transformers builds it, and its tokenizer. No code or pickle of theirs is run."""
     if find_spec("transformers") is None:
         raise pc.InputError("Language models need transformers. Run `pip install 'pccore[language]'`.")
+    if not os.path.isdir(name) and not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
+        raise pc.InputError(f"Cannot load the language model {name}: there is no such folder. Check the path.")
     import transformers
 
     transformers.logging.disable_progress_bar()

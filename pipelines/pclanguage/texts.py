@@ -40,8 +40,12 @@ def read_prompts(path: Source, *, concepts: bool = False) -> list[str]:
     return [concept_prompt(split_concepts(line)) if concepts else line for line in _lines(path).values()]
 
 
+def split_lines(text: str) -> list[str]:
+    return re.split(r"\r\n?|\n", text)
+
+
 def _lines(path: Source) -> dict[int, str]:
-    lines = {number: line for number, line in enumerate(re.split(r"\r\n?|\n", read_text(path)), 1) if line.strip()}
+    lines = {number: line for number, line in enumerate(split_lines(read_text(path)), 1) if line.strip()}
     if not lines:
         raise pc.InputError(f"{path} is empty. Give a text file with one entry on each line.")
     return lines

@@ -1,0 +1,1 @@
+"""Scoring constrained generation against references, beside baselines."""
