@@ -48,6 +48,7 @@ from .inference.summary import sizes as sizes
 from .inference.summary import summary as summary
 from .inference.tables import posterior_table as posterior_table
 from .kernels.backends import backend as backend
+from .kernels.chain.products import matrix_product as matrix_product
 from .learning.curves import plot_history as plot_history
 from .learning.evaluation import Evaluation as Evaluation
 from .learning.evaluation import evaluate as evaluate
@@ -62,6 +63,7 @@ from .learning.importance import weight_importance as weight_importance
 from .learning.optimizers import EM as EM
 from .learning.optimizers import Anemone as Anemone
 from .learning.optimizers import MiniBatchEM as MiniBatchEM
+from .learning.optimizers import Step as Step
 from .learning.optimizers import StepwiseEM as StepwiseEM
 from .learning.pruning import prune as prune
 from .learning.recipes import Recipe as Recipe

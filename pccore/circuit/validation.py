@@ -14,7 +14,8 @@ def validate(structure: Structure, parameters: Tensor) -> Circuit:
     _edges(structure)
     circuit = Circuit(structure, parameters)
     allowed = all(run.leaf.allows(run.parameters(parameters)) for run in structure.leaf_runs)
-    _require(allowed and parameters.isfinite().all() and (circuit.weights >= 0).all(), "a parameter is out of range")
+    finite = all(bound.isfinite() for bound in parameters.aminmax())  # Without a temporary of their size.
+    _require(allowed and finite and (not circuit.edges or circuit.weights.min() >= 0), "a parameter is out of range")
     return circuit
 
 

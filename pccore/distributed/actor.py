@@ -12,6 +12,7 @@ import ray
 
 from pccore.distributed.interface import Partial, Shards
 from pccore.distributed.parcels import pack, unpack
+from pccore.distributed.partials import Piece, compacted
 from pccore.distributed.shared import Inbox, Outbox, Shared
 
 
@@ -49,20 +50,30 @@ class Actor:
         return self._outbox.probe() if self._inbox.reaches(probe) else None
 
     def evaluate(
-        self, structure: Parcel, parameters: Shared | np.ndarray, key: int, rows: np.ndarray | None, downward: bool
-    ) -> tuple[Partial, Shared | np.ndarray | None]:
+        self,
+        structure: Parcel,
+        parameters: Shared | np.ndarray,
+        key: int,
+        rows: np.ndarray | None,
+        downward: bool,
+        choice: tuple[str, str],
+    ) -> tuple[Partial, Shared | np.ndarray | None, list[Piece]]:
         """Flows go back the way that the parameters came."""
         import torch
 
         from pccore.circuit.circuit import Circuit
+        from pccore.kernels.backends import backend
 
         vector = self._inbox.read(parameters) if isinstance(parameters, Shared) else parameters
         circuit = Circuit(self._open("structure", structure), torch.from_numpy(vector))
-        total = (self._worker.flows if downward else self._worker.score)(circuit, self._shards[key], rows)
+        with backend(*choice):
+            total = (self._worker.flows if downward else self._worker.score)(circuit, self._shards[key], rows)
+        total = replace(total, scores=total.scores.cpu())
         if total.flows is None:
-            return total, None
-        flows = total.flows.cpu().numpy()
-        return replace(total, flows=None), self._outbox.write(flows) if isinstance(parameters, Shared) else flows
+            return total, None, []
+        flows, pieces = compacted(circuit.structure, total.flows)
+        sent = self._outbox.write(flows) if isinstance(parameters, Shared) else flows
+        return replace(total, flows=None), sent, pieces
 
     def call(self, function: Parcel, block: bytes) -> bytes:
         return pack(self._open("function", function)(unpack(block)), "a block's result")

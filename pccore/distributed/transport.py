@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import ray
 
 from pccore.distributed.failures import gather, lost
 from pccore.distributed.interface import Partial
+from pccore.distributed.partials import Piece, expanded_sum
 from pccore.distributed.placement import usable_cores
 from pccore.distributed.shared import Inbox, Outbox, Shared
 from pccore.distributed.vectors import ordered_sum
@@ -39,17 +41,17 @@ class Transport:
             self._sent = parameters, version, [shared if near else stored for near in self.near]
         return self._sent[2]
 
-    def reduce(self, results: Sequence[tuple[Partial, Shared | np.ndarray | None]]) -> Partial:
+    def reduce(self, results: Sequence[tuple[Partial, Shared | np.ndarray | None, list[Piece]]]) -> Partial:
         """The sum of the actors' results, in their order."""
         import torch
 
-        totals = [total for total, _ in results]
-        parts = [self._receive(rank, flows) for rank, (_, flows) in enumerate(results) if flows is not None]
+        totals, sent, layouts = zip(*results, strict=True)
+        parts = [self._receive(rank, flows) for rank, flows in enumerate(sent) if flows is not None]
+        add = partial(expanded_sum, layouts=layouts) if any(layouts) else ordered_sum
         return Partial(
-            flows=torch.from_numpy(ordered_sum(parts, self._threads)) if parts else None,
-            log_likelihood=sum(total.log_likelihood for total in totals),
+            flows=torch.from_numpy(add(parts, threads=self._threads)) if parts else None,
+            scores=torch.stack([total.scores for total in totals]).sum(0),
             weight=sum(total.weight for total in totals),
-            impossible=sum(total.impossible for total in totals),
             rows=sum(total.rows for total in totals),
         )
 

@@ -32,6 +32,19 @@ def ordered_sum(parts: Sequence[np.ndarray], threads: int) -> np.ndarray:
     return total
 
 
+def add_rows(table: np.ndarray, rows: np.ndarray | None, values: np.ndarray, threads: int) -> None:
+    """Add `values` to these distinct `rows` of the table, or to all."""
+    units = table.shape[1]
+    step = max(1, BUCKET // units)
+
+    def add(start: int, stop: int) -> None:
+        for first in range(start // units, stop // units, step):
+            span = slice(first, min(first + step, stop // units))
+            table[span if rows is None else rows[span]] += values[span]
+
+    _in_parallel(add, values.size, threads)
+
+
 def _in_parallel(work: Callable[[int, int], None], length: int, threads: int) -> None:
     threads = max(min(threads, MOST_THREADS, length // ENTRIES_A_THREAD), 1)
     own, *others = pairwise(length * thread // threads for thread in range(threads + 1))

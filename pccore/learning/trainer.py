@@ -4,9 +4,11 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+import torch
 from torch import Tensor
 
 from pccore.circuit.circuit import Circuit
@@ -68,6 +70,13 @@ class State:
     champion: Circuit | None = None  # Of the stages before.
     champion_score: Score = WORST
 
+    def to(self, device: torch.device) -> "State":
+        """Circuits that are one stay one."""
+        circuits = {name: value for name, value in vars(self).items() if isinstance(value, Circuit)}
+        moved = {circuit: circuit.to(device) for circuit in set(circuits.values())}
+        changes: dict[str, Any] = {name: moved[circuit] for name, circuit in circuits.items()}
+        return replace(self, memory=None if self.memory is None else self.memory.to(device), **changes)
+
     @property
     def result(self) -> Circuit:
         if self.champion is not None and not self.best_score.beats(self.champion_score):
@@ -93,6 +102,7 @@ class Trainer:
     restructure: Callable[[Circuit, int], Circuit] | None = None
     tolerance: float | None = None  # Without `valid`: stop once training gains less than this share.
     progress: Callable[[int, int], None] | None = None
+    fresh: Callable[[int], Rows] | None = None  # The rows of each epoch after the first.
 
     def advance(self, state: State) -> tuple[State, Report]:
         began = time.perf_counter()
@@ -100,6 +110,8 @@ class Trainer:
             state = self._next_stage(state)
         closing = state.stage > self.rounds
         rows = Rows(self.train.shards, np.arange(len(self.train.shards))) if closing else self.train
+        if self.fresh and state.epoch:
+            rows = self.fresh(state.epoch)
         size = self._step_size(state, closing)
         state, trained = self._epoch(state, rows, size)
         latest, score = state.circuit, None
@@ -133,7 +145,7 @@ class Trainer:
         circuit, memory, step = state.circuit, state.memory, state.step
         count = len(rows.which)
         total = float(count if self.weights is None else self.weights[rows.which].sum())
-        log_likelihood, impossible, done = 0.0, 0, 0
+        scores, done = torch.zeros(2, dtype=torch.float64, device=self.workers.device), 0
         for batch in batches(rows.which, self.optimizer.rows_in_batch(count), self.seed, state.epoch):
             found = self.workers.flows(circuit, rows.shards, None if len(batch) == len(rows.shards) else batch)
             assert found.flows is not None
@@ -141,10 +153,11 @@ class Trainer:
                 circuit, memory = self.optimizer.update(
                     circuit, Step(found.flows, total / found.weight, total, size), memory
                 )
-            log_likelihood, impossible = log_likelihood + found.log_likelihood, impossible + found.impossible
+            scores += found.scores
             step, done = step + 1, done + len(batch)
             if self.progress:
                 self.progress(done, count)
+        log_likelihood, impossible = scores.tolist()  # A GPU is waited for once an epoch.
         if impossible == count:
             raise InputError(
                 "Every training row has probability zero under this circuit, so EM cannot learn from them."

@@ -1,5 +1,6 @@
 """`fit`, which trains any circuit, and `shrink`, which finds the smallest that is nearly as good."""
 
+import math
 import os
 import warnings
 import zlib
@@ -44,6 +45,7 @@ def fit(
     optimizer: EM | None = None,
     epochs: int | None = None,
     weights: Any = None,
+    fresh: Callable[[int], Data] | None = None,
     rounds: int = 0,
     fraction: float = 0.75,
     importance: str | Importance = "flow",
@@ -61,12 +63,15 @@ def fit(
     With `valid`, training stops early and returns the best circuit. With `epochs` alone it runs just that many.
     With neither it holds out a tenth of the rows to decide when to stop, and ends with a few epochs on all of them.
     A deterministic circuit is fitted by counting, unless an `optimizer` is given.
+    `fresh(n)`, if given, supplies new rows in place of `train` for the epoch that follows n others, from n = 1.
 
     Each of `rounds` prunes `fraction` of the edges by `importance`, grows the rest, and trains again.
     `run` is a folder for the options, history, checkpoints and model; the same call goes on from where it stopped.
     """
     require_counts(epochs=(epochs, 1), rounds=(rounds, 0), seed=(seed, 0))
     require_fraction(fraction)
+    if fresh and (weights is not None or (epochs is None and valid is None)):
+        raise InputError("Training on `fresh` rows takes no `weights`, and needs `epochs` or `valid` to end it.")
     rank, folder = named_importance(importance, seed), RunFolder(run) if isinstance(run, str | os.PathLike) else run
     with using_workers(workers, threads=threads, address=address, device=device) as team:
         data, held = _data(circuit, train), None if valid is None else _data(circuit, valid)
@@ -76,8 +81,13 @@ def fit(
             pruned = prune(circuit, _importance(circuit, rank, trainer, data), fraction)
             return grow(pruned, stickiness=0.9, leaf_noise=0.3, seed=seed * 1000 + round)
 
-        trainer = replace(trainer, rounds=rounds, restructure=restructure, progress=progress)
-        state = State(circuit.with_parameters(circuit.parameters.detach()).to(team.device))
+        def renewed(epoch: int) -> Rows:
+            assert fresh is not None
+            rows = _data(circuit, fresh(epoch))
+            return Rows(team.load(rows), np.arange(len(rows)))
+
+        trainer = replace(trainer, rounds=rounds, restructure=restructure, progress=progress, fresh=fresh and renewed)
+        state = State(circuit.with_parameters(circuit.parameters.detach()))
         if folder is None:
             return _train(trainer, state, list(callbacks)).result.to(circuit.parameters.device)
         settings: dict[str, Any] = {
@@ -87,6 +97,7 @@ def fit(
             "rounds": rounds,
         }
         settings |= {"fraction": fraction, "importance": getattr(importance, "__name__", str(importance))}
+        settings |= {"fresh rows": True} if fresh else {}
         with folder.claim(settings | _identity(circuit, data, held, trainer.weights)):
             checkpoints = Checkpoints(folder)
             state = checkpoints.restore(state, [*circuit.structure.leaves, *(c.leaf for c in circuit.columns)])
@@ -146,6 +157,7 @@ def shrink(
 
 
 def _train(trainer: Trainer, state: State, callbacks: list[Callback], checkpoints: Checkpoints | None = None) -> State:
+    state = state.to(trainer.workers.device)  # Here, so that no caller keeps a copy on the device.
     try:
         while not state.finished:
             state, report = trainer.advance(state)
@@ -225,7 +237,7 @@ def _identity(circuit: Circuit, data: Dataset, held: Dataset | None, weights: np
             value = zlib.crc32(np.ascontiguousarray(array).data, value)
         return f"checksum {value:08x}"
 
-    norm = float(circuit.parameters.detach().double().norm())
+    norm = math.hypot(*(float(part.double().norm()) for part in circuit.parameters.detach().split(1 << 22)))
     return {
         "training data": checksum(data.batches()),
         "validation data": None if held is None else checksum(held.batches()),

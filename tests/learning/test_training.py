@@ -135,3 +135,14 @@ def test_weights_that_are_shares_train_as_ones_do():
     start = pc.hclt(rows, 2, seed=np.int64(3))
     shares, ones = (pc.fit(start, rows, epochs=2, weights=weights) for weights in (np.full(200, 1 / 256), None))
     np.testing.assert_allclose(shares.parameters, ones.parameters, rtol=1e-5)
+
+
+def test_fresh_rows_replace_the_training_rows_after_the_first_epoch(start):
+    tables = [TRAIN, clustered(70, 30, seed=2), clustered(90, 30, seed=3)]
+    expected = start
+    for rows in tables:
+        expected = pc.fit(expected, rows, optimizer=pc.EM(), epochs=1)
+    found = pc.fit(start, TRAIN, optimizer=pc.EM(), epochs=3, fresh=tables.__getitem__)
+    assert torch.equal(found.parameters, expected.parameters)
+    with pytest.raises(pc.InputError, match="needs `epochs` or `valid`"):
+        pc.fit(start, TRAIN, fresh=tables.__getitem__)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 
-def product(left: Tensor, right: Tensor, out: Tensor, add: bool = False) -> Tensor:
+def matrix_product(left: Tensor, right: Tensor, out: Tensor, add: bool = False) -> Tensor:
     """Write `left @ right` to `out`, or add it. Either factor may be a transposed view; `out` is contiguous."""
     if out.is_cpu and out.dtype == torch.float32 and torch.backends.mkldnn.is_available():
         # On AMD processors oneDNN is twice as fast as MKL, which `mm` uses.

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from pccore.circuit.chains import ChainTables
 from pccore.kernels.chain.packing import Pack
-from pccore.kernels.chain.products import product
+from pccore.kernels.chain.products import matrix_product
 
 TOP = 2.0**32  # Far from 1, so that there are few denormals.
 RESOLVED = TOP * 2.0**-60
@@ -54,7 +54,7 @@ class Sweeps:
         for span in reversed(spans):
             value, message = values[span], messages[span]
             if later is not None:
-                made = product(later, transitions.T, message[: len(later)]).clamp_(min=FLOOR)
+                made = matrix_product(later, transitions.T, message[: len(later)]).clamp_(min=FLOOR)
                 message[len(later) :] = made[-1]
             peak = value.mul_(message).amax(1, keepdim=True)
             later = value.div_(torch.add(least, peak, alpha=1 / TOP, out=scales[span]))
@@ -80,8 +80,8 @@ class Sweeps:
                 flows[len(ratio) - 1] = flows[len(ratio) - 1 :].sum(0)
             flows = flows[: len(ratio)]
             torch.div(flows, messages[span][: len(ratio)], out=ratio)
-            product(ratio, transitions, flows).mul_(values[following])
+            matrix_product(ratio, transitions, flows).mul_(values[following])
             counts.index_add_(0, places[following], flows)
-        product(ratios[spans[1].start :].T, values[spans[1].start :], totals.transitions, add=True)
+        matrix_product(ratios[spans[1].start :].T, values[spans[1].start :], totals.transitions, add=True)
         missing = int(seen[0] < 0)
         totals.emissions.index_add_(0, sent(seen[missing:], self.device), counts[missing:])
