@@ -35,3 +35,10 @@ from .evaluation.scores import score_texts as score_texts
 from .evaluation.tasks import Task as Task
 from .evaluation.tasks import read_outputs as read_outputs
 from .evaluation.tasks import read_task as read_task
+from .run import require_free_run as require_free_run
+from .ctrlg import export_ctrlg as export_ctrlg
+from .ctrlg import import_ctrlg as import_ctrlg
+from .distilling.distiller import Distillation as Distillation
+from .distilling.distiller import distill as distill
+from .distilling.scoring import Likelihood as Likelihood
+from .distilling.scoring import score as score

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,7 +14,8 @@ from torch import Tensor
 
 import pccore as pc
 
-ABOUT = "language.json"
+ABOUT = "language.json"  # Written last.
+EPOCHS = "epochs"
 STAMP = {"format": "pclanguage-run", "version": 1}
 
 
@@ -61,19 +64,14 @@ class Distilled:
         return pc.Circuit(structure, self.circuit.parameters)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write a folder that `load_run` reads, whole or not at all. Only such a folder is overwritten."""
-        folder = Path(folder).expanduser()
-        if overwrite and is_run(folder):
-            for stale in ABOUT, "options.json", "history.json", "report.json":
-                (folder / stale).unlink(missing_ok=True)
-            self.write(folder)
-        else:
-            with pc.atomic_path(folder, overwrite) as temporary:
-                self.write(temporary)
-
-    def write(self, folder: Path) -> None:
-        pc.save(self.circuit, folder / "model.safetensors")
-        self.describe(folder)
+        """Write a folder that `load_run` reads, whole or not at all."""
+        require_free_run(folder := Path(folder).expanduser(), overwrite)
+        with nullcontext(folder) if is_run(folder) else pc.atomic_path(folder, overwrite) as place:
+            for stale in ABOUT, "options.json", "history.json":
+                (place / stale).unlink(missing_ok=True)
+            shutil.rmtree(place / EPOCHS, ignore_errors=True)
+            pc.save(self.circuit, place / "model.safetensors")
+            self.describe(place)
 
     def describe(self, folder: Path) -> None:
         about = {"language_model": self.language_model, "fingerprint": self.fingerprint, "eos": self.eos}
@@ -98,6 +96,12 @@ def distilled_from(
 
 def is_run(folder: Path) -> bool:
     return os.path.isfile(folder / ABOUT)
+
+
+def require_free_run(folder: Path, overwrite: bool) -> None:
+    """Refuse a place that `Distilled.save` would not write."""
+    if not (overwrite and is_run(folder)):
+        pc.require_free(folder / ABOUT if is_run(folder) else folder, overwrite)
 
 
 def load_run(path: str | os.PathLike[str] | Distilled, device: str | torch.device | None = None) -> Distilled:

@@ -1,6 +1,7 @@
 """`pccore language`. Importing it loads nothing heavy, so that help is quick."""
 
 from pccore.cli import command, command_group
+from pclanguage.commands.distill import distill, export, import_checkpoint, score
 from pclanguage.commands.finetune import finetune
 from pclanguage.commands.generate import generate
 from pclanguage.commands.sample import sample
@@ -18,5 +19,9 @@ Example:
 app = command_group(HELP)
 command(app)(finetune)
 command(app)(sample)
+command(app)(distill)
 command(app)(generate)
 command(app)(evaluate)
+command(app)(score)
+command(app, "import")(import_checkpoint)
+command(app)(export)

@@ -1,0 +1,1 @@
+"""From samples of a language model to an HMM."""
