@@ -51,7 +51,7 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("settings", [{}, {"weight": 0.3, "shortlist": 0}, {"guidance": "mask"}, {"sample": True}])
+@pytest.mark.parametrize("settings", [{}, {"weight": 0.3, "exact": True}, {"guidance": "mask"}, {"sample": True}])
 def test_every_text_meets_its_constraint(generator, settings):
     answers = generator.generate([request for request, _ in CASES], beams=4, count=3, max_tokens=16, **settings)
     for place, (answer, (request, pattern)) in enumerate(zip(answers, CASES, strict=True)):
@@ -98,7 +98,7 @@ def test_another_model_can_rank_the_beams(run, tiny_lm, make_tiny_model, tmp_pat
 
 
 def test_samples_follow_the_guided_distribution_and_the_seed(generator):
-    constraint, settings = pl.regex("[a-e]{1,2}"), {"sample": True, "max_tokens": 2, "count": 1500, "shortlist": 0}
+    constraint, settings = pl.regex("[a-e]{1,2}"), {"sample": True, "max_tokens": 2, "count": 1500, "exact": True}
     (answer,) = generator.generate([constraint], **settings)
     counts = Counter(candidate.tokens for candidate in answer.candidates)
     chances = {candidate.tokens: math.exp(candidate.score) for candidate in answer.candidates}

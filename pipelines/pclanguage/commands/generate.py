@@ -47,9 +47,7 @@ def generate(
     ranker: Annotated[str | None, Option(metavar="NAME", help="Another language model to re-rank with.")] = None,
     sample: Annotated[bool, Option("--sample", help="Draw texts in place of searching.")] = False,
     temperature: Annotated[float | None, Option(metavar="X", help="Of sampling (1).")] = None,
-    shortlist: Annotated[
-        int | None, Option(metavar="N", help="Tokens that get a look-ahead of their own (128). 0 means all.")
-    ] = None,
+    exact: Annotated[bool, Option("--exact", help="Exact guidance for unlikely tokens too. Slower.")] = False,
     lm: Annotated[str | None, Option(metavar="NAME", help="In place of the run's, with the same tokenizer.")] = None,
     memory: Annotated[float | None, Option(metavar="GIB", help="The most for a constraint's table (4).")] = None,
     seed: options.Seed = None,
@@ -105,7 +103,7 @@ def generate(
         rerank_penalty=rerank_penalty,
         sample=sample,
         temperature=temperature,
-        shortlist=shortlist,
+        exact=exact,
         seed=seed,
         lm=lm,
         ranker=ranker,

@@ -108,7 +108,9 @@ class Generator:
         """P(constraint | prefix) under the HMM, whose text ends at EOS, or after `max_tokens` more tokens."""
         self.require_hmm("hmm")
         try:
-            start = self.start(Request(constraint, prefix=prefix), Settings(max_tokens=max_tokens, min_tokens=0))
+            start = self.start(
+                Request(constraint, prefix=prefix), Settings(max_tokens=max_tokens, min_tokens=0, exact=True)
+            )
         except Impossible:
             return 0.0
         return math.exp(_log_probability(start) or 0.0)
@@ -143,6 +145,7 @@ class Generator:
             prefix=data,
             new_word=request.prompt[-1:] == " " or prompt[-1:].isalnum(),
             mask=settings.guidance != "hmm",
+            tolerance=settings.tolerance,
         )
         return Start(guide, guide.start(tokens), context + tokens, data)
 

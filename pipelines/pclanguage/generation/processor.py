@@ -16,7 +16,7 @@ from pclanguage.guidance.guide import FLOOR
 from pclanguage.guidance.mask import Rows
 
 Tokens = tuple[int, ...]
-_OWN = ("guidance", "weight", "max_tokens", "min_tokens", "shortlist")
+_OWN = ("guidance", "weight", "max_tokens", "min_tokens", "exact")
 
 
 class LogitsProcessor:

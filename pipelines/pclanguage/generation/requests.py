@@ -11,6 +11,8 @@ import pccore as pc
 from pclanguage.constraints.logic import Constraint, Span, all_of, anything, require_text
 
 GUIDANCE = ("hmm", "mask", "none")
+SHORTLIST = 128
+TOLERANCE = 1e-3
 MOST_ROWS = 4096
 MOST_TOKENS = 8192
 
@@ -45,12 +47,12 @@ class Settings:
     sample: bool = False
     temperature: float = 1.0
     seed: int = 0
-    shortlist: int = 128  # 0 gives every token its own look-ahead.
+    exact: bool = False  # Give every token its own look-ahead, and every state its own row of the table.
 
     def __post_init__(self) -> None:
         if self.guidance not in GUIDANCE:
             raise pc.InputError(f"The guidance is {self.guidance!r}. Use one of {', '.join(GUIDANCE)}.")
-        least = {"beams": 1, "count": 1, "max_tokens": 1, "min_tokens": 0, "seed": 0, "shortlist": 0}
+        least = {"beams": 1, "count": 1, "max_tokens": 1, "min_tokens": 0, "seed": 0}
         pc.require_counts(**{name: (getattr(self, name), value) for name, value in least.items()})
         limits = {"weight": (0, 1), "length_penalty": (0, 10), "rerank_penalty": (0, 10), "temperature": (1e-3, 1e3)}
         for name, (low, high) in (limits | {"beams": (1, MOST_ROWS), "count": (1, MOST_ROWS)}).items():
@@ -69,6 +71,14 @@ class Settings:
         for name in options.keys() - names:
             raise pc.InputError(f"There is no setting `{name}`. The settings are {', '.join(names)}.")
         return cls(**{name: value for name, value in options.items() if value is not None})
+
+    @property
+    def shortlist(self) -> int:
+        return 0 if self.exact else SHORTLIST
+
+    @property
+    def tolerance(self) -> float:
+        return 0.0 if self.exact else TOLERANCE
 
     @property
     def rows(self) -> int:

@@ -1,4 +1,4 @@
-"""Exact look-ahead in the product of an HMM and an automaton. No step waits for the device."""
+"""Look-ahead in the product of an HMM and an automaton. No step waits for the device."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ from itertools import accumulate
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from pclanguage.constraints.automata import distinct, random_keys
-from pclanguage.constraints.tokens import DEAD, DONE, TokenAutomaton
+import pccore as pc
+from pclanguage.constraints.tokens import TokenAutomaton
+from pclanguage.guidance.dots import gathered_dots
 from pclanguage.guidance.hmm import HMM, linear
 from pclanguage.guidance.mask import Mask, Rows
+from pclanguage.guidance.sharing import shared_rows
+from pclanguage.guidance.table import look_ahead_table
 
 FLOOR = -1e4  # The log-probability of what the automaton allows and the HMM does not.
 SMALL_CLASS = 16
@@ -23,22 +25,23 @@ PIECE = {"cpu": 1 << 19, "cuda": 1 << 26}  # Numbers gathered at once: what stay
 
 
 class Guide(Mask):
-    """`table[r][s, z] * exp(scales[r, s])` is the probability that the text is accepted, given that the automaton is
-    in s, the hidden state z has just emitted, and r tokens are left.
+    """With a `tolerance`, states of the automaton may share rows of the table. With none, all is exact."""
 
-    An edge is a set of token classes and the state that they lead to. States share edges.
-    """
-
-    def __init__(self, hmm: HMM, automaton: TokenAutomaton, max_tokens: int, min_tokens: int = 0) -> None:
+    def __init__(
+        self, hmm: HMM, automaton: TokenAutomaton, max_tokens: int, min_tokens: int, tolerance: float, limit: int
+    ) -> None:
         super().__init__(automaton, max_tokens, min_tokens, hmm.device)
-        self.hmm, kinds = hmm, automaton.moves.shape[1]
-        sizes = np.bincount(automaton.classes, minlength=kinds)
-        self.edges, self.slots, self.targets, of_edges, sets, self._sizes = (
-            torch.as_tensor(array, device=hmm.device) for array in (*_edges(automaton.moves), sizes)
-        )
+        sizes = np.bincount(automaton.classes, minlength=automaton.moves.shape[1])
+        self.hmm, self.masses = hmm, hmm.masses(automaton.classes, len(sizes))
         self._large = {kind: size for kind, size in enumerate(sizes.tolist()) if size > SMALL_CLASS}
-        self.masses = (sets.to(hmm.initial.dtype) @ hmm.masses(automaton.classes, kinds))[of_edges]
-        self.table, self.scales = self._filled()
+        sharing = shared_rows(hmm, automaton, self.masses, max_tokens, tolerance)
+        _require_room(len(sharing.owners), max_tokens, hmm, limit)
+        owners, self.lines, offsets, self._sizes = (
+            torch.as_tensor(part, device=hmm.device) for part in (*sharing, sizes)
+        )
+        moves = sharing.rows[automaton.moves[sharing.owners]]
+        self.table, scales = look_ahead_table(hmm, moves, self.masses, self.feasible[:max_tokens, owners])
+        self.scales = scales[:, self.lines] + offsets.to(scales.dtype)
 
     @property
     def nbytes(self) -> int:
@@ -53,19 +56,19 @@ class Guide(Mask):
 
     def log_probability(self, rows: Rows) -> Tensor:
         """[row]: log P(constraint | text so far)."""
-        return self._by_edge(rows)[0].logsumexp(1).clamp(max=0)
+        return self._by_class(rows)[0].logsumexp(1).clamp(max=0)
 
     def scores(self, rows: Rows, log_probs: Tensor, weight: float | None = None, shortlist: int = 0) -> Tensor:
         """Equation 5.1, or with a `weight`, 5.2.
 
         With a `shortlist`, only that many of the best tokens get a look-ahead of their own. Each other token gets
-        the mean one of the tokens that lead to the same state.
+        that of its class as a whole.
         """
         if not 0 < shortlist < log_probs.shape[1]:
             return _combined(log_probs, *self.look_ahead(rows), self.allowed(rows), weight).log_softmax(1)
-        joint, marginal, feasible = self._by_edge(rows)
+        joint, marginal, feasible = self._by_class(rows)
         guess = _floored((joint - marginal) * (1 if weight is None else weight), feasible)
-        scores = guess.gather(1, self.slots[rows.states]).index_select(1, self.classes).add_(log_probs)
+        scores = guess.index_select(1, self.classes).add_(log_probs)
         tokens = largest(scores, shortlist)
         exact = _combined(log_probs.gather(1, tokens), *self._by_token(rows, tokens), weight)
         return scores.scatter_(1, tokens, exact).log_softmax(1)
@@ -80,7 +83,7 @@ class Guide(Mask):
         found = rows.beliefs.new_empty(len(self.classes), 2 * count)
         for kind, members in zip(self._large, large, strict=True):
             following = self.moves[:, kind][rows.states]
-            product = linear(torch.cat([rows.beliefs * self.table[rows.left - 1][following], rows.beliefs]))
+            product = linear(torch.cat([rows.beliefs * self.table[rows.left - 1][self.lines[following]], rows.beliefs]))
             sums = torch.cat([product(self.hmm.emissions.index_select(0, part)) for part in members.split(piece)])
             sums.log_()[:, :count] += self.scales[rows.left - 1][following]
             found.index_copy_(0, members, sums)
@@ -94,41 +97,30 @@ class Guide(Mask):
         keys = torch.where(self._sizes[self.classes] > SMALL_CLASS, self.classes, len(self._sizes))
         return keys.argsort(stable=True).tensor_split(list(accumulate(self._large.values())))
 
-    def _by_edge(self, rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
-        edges = self.edges[rows.states]
-        return self._weighed(rows, functional.embedding(edges, self.masses), self.targets[edges])
+    def _by_class(self, rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
+        kinds = torch.arange(len(self.masses), device=self.device).expand(len(rows.states), -1)
+        return self._weighed(rows, self.masses, kinds, self.moves[rows.states])
 
     def _by_token(self, rows: Rows, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        following = self.moves[rows.states].gather(1, self.classes[tokens])
-        return self._weighed(rows, functional.embedding(tokens, self.hmm.emissions), following)
+        following = self.moves[rows.states].gather(1, self.classes.take(tokens))
+        return self._weighed(rows, self.hmm.emissions, tokens, following)
 
-    def _weighed(self, rows: Rows, emitted: Tensor, following: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """For events [row, event, hidden state]: their log-probabilities with the constraint and alone, and whether
-        they leave it within reach."""
+    def _weighed(self, rows: Rows, emitted: Tensor, events: Tensor, following: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """[row, event]: log-probabilities with the constraint and alone, and whether it stays within reach."""
         left = rows.left - 1
-        marginal = emitted.mul_(rows.beliefs[:, None]).sum(2)
-        joint = emitted.mul_(functional.embedding(following, self.table[left])).sum(2)
-        return joint.log() + self.scales[left][following], marginal.log(), self.feasible[left][following]
+        joint, alone = gathered_dots(rows.beliefs, emitted, events, self.table[left], self.lines.take(following)).log_()
+        return joint + self.scales[left].take(following), alone, self.feasible[left].take(following)
 
-    def _filled(self) -> tuple[list[Tensor], Tensor]:
-        """Each state has a scale of its own, because five rare keywords together are rarer than float32 can say."""
-        real = self.edges > 0
-        listed, places = self.edges[real], real.flatten().nonzero()[:, 0]
-        offsets = functional.pad(real.sum(1).cumsum(0)[:-1], (1, 0))
-        table = [self.masses.new_ones(len(self.moves), self.hmm.states)]
-        scales = self.feasible[: self.max_tokens].to(self.masses.dtype).log()
-        tiny, terms = torch.finfo(self.masses.dtype).tiny, torch.empty_like(self.masses)
-        for left in range(1, self.max_tokens):
-            peaks = torch.index_select(table[-1], 0, self.targets, out=terms).mul_(self.masses).amax(1)
-            before = torch.where(peaks > tiny, scales[left - 1][self.targets], -torch.inf)
-            scale = (before + peaks.log())[self.edges].amax(1)
-            weights = (before[self.edges] - scale[:, None]).nan_to_num(-torch.inf).exp().flatten()[places]
-            sums = functional.embedding_bag(listed, terms, offsets, mode="sum", per_sample_weights=weights)
-            table.append(self.hmm.expected(sums))
-            # A text that has ended is accepted, even by an HMM whose last state leaks.
-            table[-1][DONE] = 1
-            scales[left, :DONE] += scale[:DONE]
-        return table, scales
+
+def _require_room(states: int, max_tokens: int, hmm: HMM, limit: int) -> None:
+    # The edges' masses and products take about as much as ten more layers.
+    need = (max_tokens + 10) * states * hmm.initial.nbytes
+    if need > limit:
+        raise pc.InputError(
+            f"This constraint's table needs {need / 2**30:.3g} GiB ({states:,} automaton states, {max_tokens} tokens, "
+            f"{hmm.states:,} hidden states), and the limit is {limit / 2**30:.3g}. "
+            "Use fewer keywords or tokens, or raise --memory (memory=)."
+        )
 
 
 def largest(values: Tensor, count: int, width: int = 16) -> Tensor:
@@ -140,24 +132,6 @@ def largest(values: Tensor, count: int, width: int = 16) -> Tensor:
     rest = places[: values.shape[1] % width] + groups * width
     chosen = torch.cat([(best[:, :, None] + places * groups).flatten(1), rest.expand(len(values), -1)], dim=1)
     return chosen.gather(1, values.gather(1, chosen).topk(count).indices)
-
-
-def _edges(moves: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Each state's edges [state, slot], and each class's slot [state, class]; each edge's target and set; and the
-    sets [set, class]. Edge 0 is empty, and pads."""
-    order = moves.argsort(1)
-    ordered = np.take_along_axis(moves, order, 1)
-    new = np.diff(ordered, prepend=-1) > 0
-    ranks, slots = new.cumsum(1) - 1, np.empty_like(order)
-    np.put_along_axis(slots, order, ranks, 1)
-    states, targets = new.nonzero()[0], ordered[new]
-    hashes = np.add.reduceat(random_keys(moves.shape[1], 0)[order].ravel(), np.flatnonzero(new))
-    first, numbers = distinct(hashes + random_keys(len(moves), 1)[targets])
-    edges = np.zeros((len(moves), ranks.max() + 1), dtype=np.int64)
-    edges[states, ranks[new]] = numbers + 1
-    shown, of_edges = distinct(hashes[first])
-    sets = np.pad(moves[states[first[shown]]] == targets[first[shown], None], ((1, 0), (0, 0)))
-    return edges, slots, np.r_[len(moves) + DEAD, targets[first]], np.r_[0, of_edges + 1], sets
 
 
 def _combined(log_probs: Tensor, joint: Tensor, marginal: Tensor, feasible: Tensor, weight: float | None) -> Tensor:

@@ -33,6 +33,7 @@ class Guides:
         prefix: bytes = b"",
         new_word: bool = False,
         mask: bool = False,
+        tolerance: float = 0.0,
     ) -> Mask:
         """For what follows `prefix`. A `mask` leaves the HMM out."""
         automaton = opened(constraint.automaton(), new_word)
@@ -42,17 +43,6 @@ class Guides:
             tokens = lifted(automaton, self.vocabulary, start)
             if hmm is None:
                 return Mask(tokens, max_tokens, min_tokens, self.device)
-            self._require_room(len(tokens.moves), max_tokens, hmm)
-            return Guide(hmm, tokens, max_tokens, min_tokens)
+            return Guide(hmm, tokens, max_tokens, min_tokens, tolerance, self.limit)
 
-        return self.cache.get((constraint, new_word, start, max_tokens, min_tokens, mask), make)
-
-    def _require_room(self, states: int, max_tokens: int, hmm: HMM) -> None:
-        # The edges' masses and products take about as much as eight more layers.
-        need = (max_tokens + 8) * states * hmm.initial.nbytes
-        if need > self.limit:
-            raise pc.InputError(
-                f"This constraint's table needs {need / 2**30:.3g} GiB ({states:,} automaton states, {max_tokens} "
-                f"tokens, {hmm.states:,} hidden states), and the limit is {self.limit / 2**30:.3g}. "
-                "Use fewer keywords or tokens, or raise --memory (memory=)."
-            )
+        return self.cache.get((constraint, new_word, start, max_tokens, min_tokens, mask, tolerance), make)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -14,15 +15,19 @@ from pclanguage.constraints.tokens import Vocabulary
 from pclanguage.layers import PackedLinear
 
 BLOCK = 32
+TYPICAL_LENGTH = 16
 
 
 class HMM:
     """A belief is the distribution of the state that emits the next token. All of it stays on the tensors' device."""
 
     def __init__(self, initial: Tensor, transitions: Tensor, emissions: Tensor, vocabulary: Vocabulary) -> None:
-        self.initial, self.transitions, self.emissions = initial, transitions, emissions.contiguous()
+        self.initial, self.emissions = initial, emissions.contiguous()
         self.states, self.device = len(initial), initial.device
         self.expected = linear(transitions)  # From values of the next state to their means, given this one.
+        self.following = linear(transitions.T)
+        beliefs = accumulate(range(TYPICAL_LENGTH), lambda belief, _: belief @ transitions, initial=initial)
+        self.typical = torch.stack(list(beliefs)).mean(0)
         self._order = vocabulary.alphabetical
         self._blocks = self._sums(self.emissions, self._order, np.arange(vocabulary.size) // BLOCK)
 
@@ -36,7 +41,7 @@ class HMM:
         """A token that the HMM holds impossible counts as missing."""
         joint = beliefs * self.emissions.index_select(0, tokens)
         total = joint.sum(1, keepdim=True)
-        return torch.where(total > 0, joint / total, beliefs) @ self.transitions
+        return self.following(torch.where(total > 0, joint / total, beliefs))
 
     def masses(self, classes: np.ndarray, count: int) -> Tensor:
         """[class, state]. Tokens that are spelt alike mostly share a class, so most blocks of them are summed once."""

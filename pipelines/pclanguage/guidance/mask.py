@@ -25,7 +25,7 @@ class Mask:
         self.max_tokens, self.device = max_tokens, device
         self.feasible = torch.as_tensor(automaton.feasible(max_tokens, min_tokens), device=device)
         self.classes = torch.as_tensor(automaton.classes, device=device)
-        self.moves = torch.as_tensor(automaton.moves, device=device)
+        self.moves = torch.as_tensor(automaton.moves, dtype=torch.long, device=device)
 
     @property
     def nbytes(self) -> int:

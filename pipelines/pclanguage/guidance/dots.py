@@ -1,0 +1,40 @@
+"""The dot products of a guidance step."""
+
+from __future__ import annotations
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def gathered_dots(beliefs: Tensor, emitted: Tensor, events: Tensor, table: Tensor, rows: Tensor) -> Tensor:
+    """[2, row, event]: the sums of `beliefs * emitted[events] * table[rows]`, and of `beliefs * emitted[events]`."""
+    if beliefs.is_cpu:
+        found = beliefs.new_empty(2, *events.shape)
+        _dots(*(tensor.contiguous().numpy() for tensor in (beliefs, emitted, events, table, rows, found)))
+        return found
+    return plain_dots(beliefs, emitted, events, table, rows)
+
+
+def plain_dots(beliefs: Tensor, emitted: Tensor, events: Tensor, table: Tensor, rows: Tensor) -> Tensor:
+    terms = functional.embedding(events, emitted).mul_(beliefs[:, None])
+    alone = terms.sum(2)
+    return torch.stack([terms.mul_(functional.embedding(rows, table)).sum(2), alone])
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+def _dots(
+    beliefs: np.ndarray, emitted: np.ndarray, events: np.ndarray, table: np.ndarray, rows: np.ndarray, found: np.ndarray
+) -> None:
+    """As `plain_dots`, with nothing written but the sums."""
+    for row in range(len(events)):
+        for place in range(events.shape[1]):
+            belief, emission, value = beliefs[row], emitted[events[row, place]], table[rows[row, place]]
+            joint = alone = found.dtype.type(0)
+            for state in range(len(belief)):
+                term = belief[state] * emission[state]
+                alone += term
+                joint += term * value[state]
+            found[0, row, place], found[1, row, place] = joint, alone
