@@ -35,10 +35,19 @@ class Partial:
     """Totals over a batch."""
 
     flows: torch.Tensor | None  # The caller's own, to change at will. None when only scoring.
-    log_likelihood: float  # Weighted, over the possible rows.
+    scores: torch.Tensor  # The two figures below. They may be on a GPU, where adding them does not wait for it.
     weight: float  # Of all rows.
-    impossible: int  # Rows of positive weight and probability zero.
     rows: int
+
+    @property
+    def log_likelihood(self) -> float:
+        """Weighted, over the possible rows."""
+        return float(self.scores[0])
+
+    @property
+    def impossible(self) -> int:
+        """Rows of positive weight and probability zero."""
+        return int(self.scores[1])
 
 
 class Shards:

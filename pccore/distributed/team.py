@@ -54,10 +54,13 @@ class Team:
             actor.free.remote(key)
 
     def evaluate(self, circuit: Circuit, shards: Shards, rows: np.ndarray | None, downward: bool) -> Partial:
+        from pccore.kernels.backends import chosen
+
         self._transport = self._transport or Transport(self.actors)
         structure = self._put_structure(circuit.structure)
         requests = zip(self.actors, self._transport.send(circuit.parameters), shards.split(rows), strict=True)
-        calls = [actor.evaluate.remote(structure, sent, shards.key, part, downward) for actor, sent, part in requests]
+        how = downward, chosen()
+        calls = [actor.evaluate.remote(structure, sent, shards.key, part, *how) for actor, sent, part in requests]
         return self._transport.reduce(gather(calls))
 
     def pack(self, value: object, what: str) -> bytes:

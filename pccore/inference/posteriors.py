@@ -95,7 +95,7 @@ class _Query:
             soft = {v: likelihood[piece] for v, likelihood in self.soft.items()}
             for part, _, flows in passes.unit_flows(self.circuit, rows, asked.blocks, soft):
                 here = slice(piece.start + part.start, piece.start + part.start + flows.shape[1])
-                for strip in asked.strips(flows.shape[1]):
+                for strip in asked.strips(flows.shape[1], flows.device):
                     yield here, rows[part], strip, strip.of(flows)
 
     def places(self, strip: Strip) -> Tensor:

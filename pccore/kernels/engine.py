@@ -4,9 +4,11 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from pccore.circuit.circuit import Circuit
+from pccore.kernels.devices import upload
 
 NO_BLOCKS = np.empty(0, np.int64)
 
@@ -17,9 +19,15 @@ class Batch:
 
     rows: np.ndarray
     supplied: Tensor
+    placed: Tensor | None = None  # The same rows, if they are on the device already.
 
     def take(self, rows: np.ndarray | slice) -> "Batch":
-        return Batch(self.rows[rows], self.supplied[:, rows])
+        return Batch(self.rows[rows], self.supplied[:, rows], None if self.placed is None else self.placed[rows])
+
+    def codes(self, device: torch.device) -> Tensor:
+        """[row, variable] Whole numbers, with -1 where missing."""
+        rows = upload(self.rows, device) if self.placed is None else self.placed
+        return rows.nan_to_num(-1).clamp(-1, 2**24).int() if rows.is_floating_point() else rows
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,12 @@ from pccore.circuit.circuit import Circuit
 from pccore.circuit.families import Categorical, Indicator
 from pccore.circuit.leaf import Leaf
 from pccore.circuit.structure import LeafRun, Structure
+from pccore.kernels.devices import upload
 
 _ELEMENTS = 1 << 18  # Of a family's temporaries, so that they stay in the cache.
+_DEVICE_ELEMENTS = 1 << 25  # On a GPU it is launches that cost.
+
+Rows = np.ndarray | Tensor  # Encoded: on the host, or on the parameters' device.
 
 
 def is_fused(leaf: Leaf) -> bool:
@@ -41,21 +45,24 @@ class Strip:
     """Input blocks of one family and size, and where their units are among those of a `Selection`."""
 
     run: LeafRun
-    groups: Tensor  # Within the run.
+    groups: np.ndarray  # Within the run.
     variables: np.ndarray
     units: slice
 
     def parameters(self, flat: Tensor) -> Tensor:
         """[parameter, block, unit]"""
-        return self.run.parameters(flat)[:, self.groups.to(flat.device)]
+        return self.run.parameters(flat)[:, upload(self.groups, flat.device)]
 
     def of(self, values: Tensor) -> Tensor:
         """Its part of `values` [unit, row], as [block, unit, row]."""
         return values[self.units].unflatten(0, (len(self.variables), self.run.units))
 
-    def observed(self, rows: np.ndarray, device: torch.device) -> tuple[Tensor, Tensor]:
+    def observed(self, rows: Rows, device: torch.device) -> tuple[Tensor, Tensor]:
         """Values [block, row] with a stand-in for the missing ones, and which those are."""
-        x = torch.from_numpy(rows[:, self.variables].T.astype(np.float64, order="C"))
+        if isinstance(rows, Tensor):
+            x = rows.T[upload(self.variables, device)].to(widest(device))
+        else:
+            x = torch.from_numpy(rows[:, self.variables].T.astype(np.float64, order="C"))
         size = self.run.leaf.cardinality
         missing = x.isnan() if size is None else ~(x >= 0)
         return x.masked_fill_(missing, float(size is None)).to(device, widest(device)), missing.to(device)
@@ -80,29 +87,28 @@ class Selection:
 
         return structure.cached(("supplied", variables), make)
 
-    def strips(self, rows: int) -> Iterator[Strip]:
+    def strips(self, rows: int, device: torch.device) -> Iterator[Strip]:
+        elements = _ELEMENTS if device.type == "cpu" else _DEVICE_ELEMENTS
         groups, start = self.structure.group[self.blocks], 0
         for run in self.structure.leaf_runs if len(groups) else ():
             first, last = np.searchsorted(groups, [run.first, run.first + run.groups])
-            step = max(1, _ELEMENTS // (run.units * max(rows, run.leaf.width)))
+            step = max(1, elements // (run.units * max(rows, run.leaf.width)))
             for at in range(first, last, step):
                 part = slice(at, min(at + step, last))
                 units = slice(start, start := start + (part.stop - at) * run.units)
-                yield Strip(
-                    run, torch.tensor(groups[part] - run.first), self.structure.variable[self.blocks[part]], units
-                )
+                yield Strip(run, groups[part] - run.first, self.structure.variable[self.blocks[part]], units)
 
     def log_values(
-        self, parameters: Tensor, rows: np.ndarray, soft: Mapping[int, Tensor] | None = None, maximize: bool = False
+        self, parameters: Tensor, rows: Rows, soft: Mapping[int, Tensor] | None = None, maximize: bool = False
     ) -> Tensor:
         """[unit, row]. A missing value counts as 1, or with `maximize` as the unit's mode."""
         wide = widest(parameters.device)
         pieces = [parameters.new_empty(0, len(rows), dtype=wide)]
-        for strip in self.strips(len(rows)):
+        for strip in self.strips(len(rows), parameters.device):
             leaf, theta = strip.run.leaf, strip.parameters(parameters)
             x, missing = strip.observed(rows, parameters.device)
             logs = leaf.log_prob(theta[..., None], x[:, None]).to(wide)
-            if missing.any():
+            if not missing.is_cpu or missing.any():  # Asking a GPU would wait for it.
                 unseen = leaf.log_prob(theta, leaf.mode(theta).to(wide))[..., None] if maximize else 0
                 logs = torch.where(missing[:, None], unseen, logs)
             for k, variable in enumerate(strip.variables.tolist() if soft else ()):
@@ -115,14 +121,14 @@ class Selection:
             pieces.append(logs.flatten(0, 1))
         return torch.cat(pieces)
 
-    def add_statistics(self, totals: Tensor, parameters: Tensor, rows: np.ndarray, flows: Tensor) -> None:
+    def add_statistics(self, totals: Tensor, parameters: Tensor, rows: Rows, flows: Tensor) -> None:
         """Add each unit's count and statistics, from its `flows` [unit, row]. Missing values add nothing."""
-        for strip in self.strips(len(rows)):
+        for strip in self.strips(len(rows), parameters.device):
             x, missing = strip.observed(rows, parameters.device)
             seen = strip.of(flows).to(x.dtype) * ~missing[:, None]
             statistics = strip.run.leaf.accumulate(strip.parameters(parameters), x, seen)
             found = torch.cat([seen.sum(2)[None], statistics]).to(totals.dtype)
-            strip.run.flows(totals).index_add_(1, strip.groups.to(totals.device), found)
+            strip.run.flows(totals).index_add_(1, upload(strip.groups, totals.device), found)
 
 
 def chosen(

@@ -10,7 +10,8 @@ from torch.autograd.function import once_differentiable
 
 from pccore.circuit.circuit import Circuit
 from pccore.circuit.families import Categorical
-from pccore.kernels.backends import engine_for
+from pccore.kernels.backends import backend, chosen, engine_for
+from pccore.kernels.devices import resident, upload
 from pccore.kernels.engine import Batch, Engine, Update
 from pccore.kernels.inputs import Selection, is_fused, widest
 
@@ -23,39 +24,50 @@ class FlowPass(NamedTuple):
 
 
 def batches(
-    circuit: Circuit, supplied: Selection, rows: np.ndarray, soft: Soft | None = None, units: int = 0
+    circuit: Circuit,
+    supplied: Selection,
+    rows: np.ndarray,
+    soft: Soft | None = None,
+    units: int = 0,
+    placed: Tensor | None = None,
 ) -> Iterator[tuple[slice, Batch]]:
     """Few enough rows at a time for the supplied units, and for as many more `units` as the caller keeps a row."""
     units += supplied.units
-    step = max(256 if units < 1 << 17 else 64, (1 << 22) // units // 256 * 256) if units else max(len(rows), 1)
+    cells = 1 << (22 if circuit.parameters.is_cpu else 26)
+    step = max(256 if units < 1 << 17 else 64, cells // units // 256 * 256) if units else max(len(rows), 1)
     for start in range(0, len(rows), step):
         part = slice(start, start + step)
         evidence = {variable: likelihood[part] for variable, likelihood in (soft or {}).items()}
-        yield part, Batch(rows[part], supplied.log_values(circuit.parameters, rows[part], evidence))
+        there = None if placed is None else placed[part]
+        logs = supplied.log_values(circuit.parameters, rows[part] if there is None else there, evidence)
+        yield part, Batch(rows[part], logs, there)
 
 
-def log_prob(circuit: Circuit, rows: np.ndarray, soft: Soft | None = None) -> Tensor:
-    """Differentiable in the parameters and the soft evidence."""
+def log_prob(circuit: Circuit, rows: np.ndarray, soft: Soft | None = None, placed: Tensor | None = None) -> Tensor:
+    """Differentiable in the parameters and the soft evidence. `placed` is the rows, if they are on the device too."""
     supplied = Selection.supplied(circuit.structure, frozenset(soft or ()))
     engine = engine_for(circuit, supplied.blocks)
     pieces = [
-        _LogProb.apply(circuit.parameters, batch.supplied, batch.rows, engine, circuit)
-        for _, batch in batches(circuit, supplied, rows, soft)
+        _LogProb.apply(circuit.parameters, batch.supplied, batch, engine, circuit)
+        for _, batch in batches(circuit, supplied, rows, soft, placed=placed)
     ]
     return joined(pieces, circuit)
 
 
 @torch.no_grad()
-def flows(circuit: Circuit, rows: np.ndarray, weights: np.ndarray | None = None) -> FlowPass:
+def flows(
+    circuit: Circuit, rows: np.ndarray, weights: np.ndarray | None = None, placed: Tensor | None = None
+) -> FlowPass:
     supplied, device = Selection.supplied(circuit.structure), circuit.parameters.device
     engine, pieces = engine_for(circuit, supplied.blocks), []
     statistics = torch.zeros(
         int(circuit.structure.flow_start[-1]) * bool(supplied.units), dtype=widest(device), device=device
     )
-    for part, batch in batches(circuit, supplied, rows):
-        factors = None if weights is None else torch.tensor(weights[part], dtype=widest(device), device=device)
+    for part, batch in batches(circuit, supplied, rows, placed=placed):
+        factors = None if weights is None else upload(weights[part], device).to(widest(device))
         scores, input_flows = engine.downward(batch, factors, supplied.blocks, accumulate=True)
-        supplied.add_statistics(statistics, circuit.parameters, batch.rows, input_flows)
+        seen = batch.rows if batch.placed is None else batch.placed
+        supplied.add_statistics(statistics, circuit.parameters, seen, input_flows)
         pieces.append(scores)
     totals = engine.accumulated()
     return FlowPass(totals.add_(statistics) if supplied.units else totals, joined(pieces, circuit))
@@ -84,7 +96,7 @@ def reestimate(circuit: Circuit, flows: Tensor, update: Update) -> tuple[Circuit
             if update.keep is not None:
                 total += run.rows(update.keep)
             estimate = run.leaf.blend(was, run.leaf.estimate(was, statistics[1:] / statistics[0]), count / total)
-            free = ~run.rows(torch.tensor(structure.fixed, device=old.device))
+            free = ~run.rows(resident(structure, "fixed", old.device))
             run.parameters(new).copy_(torch.where(free & (count > 1e-20) & estimate.isfinite().all(0), estimate, was))
     return circuit.with_parameters(new), totals
 
@@ -100,18 +112,24 @@ class _LogProb(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        context: Any, parameters: Tensor, logs: Tensor, rows: np.ndarray, engine: Engine, circuit: Circuit
+        context: Any, parameters: Tensor, logs: Tensor, batch: Batch, engine: Engine, circuit: Circuit
     ) -> Tensor:
         context.save_for_backward(parameters, logs)
-        context.rows, context.circuit, context.backend, context.supplied = rows, circuit, type(engine), engine.supplied
-        return engine.upward(Batch(rows, logs))
+        context.rows, context.circuit, context.backend, context.supplied = (
+            batch.rows,
+            circuit,
+            chosen(),
+            engine.supplied,
+        )
+        return engine.upward(Batch(batch.rows, logs, batch.placed))
 
     @staticmethod
     @once_differentiable
     def backward(context: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
         (parameters, logs), structure = context.saved_tensors, context.circuit.structure
-        engine = context.backend(context.circuit, context.supplied)
-        _, input_flows = engine.downward(Batch(context.rows, logs), weights, context.supplied, accumulate=True)
+        with backend(*context.backend):  # Autograd may call from another thread.
+            engine = engine_for(context.circuit, context.supplied)
+            _, input_flows = engine.downward(Batch(context.rows, logs), weights, context.supplied, accumulate=True)
         totals, counts = engine.accumulated(), torch.zeros_like(parameters)
         counts[: structure.edges] = totals[: structure.edges]
         for run in structure.leaf_runs:

@@ -140,8 +140,7 @@ class TorchEngine(Engine):
 
     def _codes(self, batch: Batch) -> Tensor:
         """[variable, row]; -1 where missing."""
-        rows = torch.tensor(batch.rows).T
-        return (rows.nan_to_num(-1).clamp(-1, 2**24) if rows.is_floating_point() else rows).long().to(self.device)
+        return batch.codes(self.device).T.long()
 
     def _values(self, batch: Batch, maximize: bool = False) -> Tensor:
         values = torch.zeros(int(self.structure.unit_start[-1]), len(batch.rows), dtype=self.wide, device=self.device)

@@ -1,0 +1,89 @@
+"""Time each part of a step under other tile shapes: `python -m benchmarks.gpu.tune hclt-256 rows=128,warps=8 ...`.
+
+A case's name may be followed by `:PRECISION`, and then by any number of changes to its `Tiles`.
+"""
+
+import multiprocessing
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import cache
+
+import torch
+
+from benchmarks.gpu.cases import CASES, Work
+from pccore.kernels.cuda import trial
+from pccore.kernels.cuda.engine import CudaEngine
+from pccore.kernels.cuda.tiles import Tiles, card_of, tiles_for
+from pccore.kernels.engine import NO_BLOCKS, Batch, Update
+
+DEVICE = torch.device("cuda:0")
+
+
+@cache
+def work_of(case: str) -> Work:
+    return CASES[case].full()
+
+
+def variants(words: list[str]) -> Iterator[tuple[str, str, Tiles]]:
+    for word in words:
+        if "=" not in word:
+            case, _, precision = word.partition(":")
+            usual = tiles_for(work_of(case).structure, card_of(DEVICE), precision or "float32")
+        changes = dict(pair.split("=") for pair in word.split(",") if "=" in pair)
+        yield case, word, replace(usual, **{name: int(value) for name, value in changes.items()})
+
+
+def compiled(tiles: Tiles) -> str | None:
+    """Fills Triton's cache. Returns what went wrong."""
+    circuit, rows = trial.specimen(tiles)
+    try:
+        CudaEngine(circuit.to(DEVICE), NO_BLOCKS, tiles).downward(batch_of(rows), None, NO_BLOCKS, accumulate=True)
+    except Exception as error:
+        return str(error).strip()[-200:]
+    return None
+
+
+def batch_of(rows) -> Batch:
+    return Batch(rows, torch.empty(0, len(rows)), torch.tensor(rows, device=DEVICE))
+
+
+def milliseconds(call: Callable[[], object]) -> float:
+    start, stop = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    call(), call()
+    start.record()
+    call(), call(), call()
+    stop.record()
+    stop.synchronize()
+    return start.elapsed_time(stop) / 3
+
+
+def parts(work: Work, tiles: Tiles) -> str:
+    engine, batch = CudaEngine(work.circuit(str(DEVICE)), NO_BLOCKS, tiles), batch_of(work.rows[: work.batch])
+    scores = engine.downward(batch, None, NO_BLOCKS, accumulate=True)[0]
+    space, totals, gain = engine.workspace(), engine.accumulated(), torch.ones(1, dtype=torch.float64, device=DEVICE)
+    calls = {
+        "pack": lambda: space.load(object(), engine.parameters, work.batch),
+        "up": lambda: space.sweep(down=False),
+        "up and down": lambda: space.sweep(down=True),
+        "edges": lambda: space.count_edges(engine.parameters, totals, gain),
+        "tables": lambda: space.count_tables(totals, gain),
+        "M-step": lambda: engine.reestimate(totals, Update()),
+    }
+    times = ", ".join(f"{name} {milliseconds(call):.2f}" for name, call in calls.items())
+    redone = int(space.m.scores[: work.batch].isnan().sum())
+    return f"{times}; {len(space.plan.schedule.upward.spans)} stages, {redone} redone, score {scores.mean():.5f}"
+
+
+def main(words: list[str]) -> None:
+    found = list(variants(words))
+    shapes = list({tiles for *_, tiles in found})
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        errors = dict(zip(shapes, pool.map(compiled, shapes), strict=True))
+    for case, word, tiles in found:
+        print(f"{word}: {errors[tiles] or parts(work_of(case), tiles)}", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

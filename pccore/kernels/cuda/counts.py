@@ -1,0 +1,79 @@
+"""Adding up the flows of edges and tables over rows. Nothing here waits for anything, so each is one launch."""
+
+import triton
+import triton.language as tl
+from triton.language import tensor
+
+from pccore.kernels.cuda import plan
+from pccore.kernels.cuda.matrices import PADDING, edges_of, multiply, planes
+from pccore.kernels.cuda.scaling import Memory, cells, codes_of, op_at, operand, ratio, scale_of, small, stored_operand
+
+ROWS = tl.constexpr(32)  # At a time...
+RUN = tl.constexpr(1024)  # ...and in one program.
+EDGES = tl.constexpr(plan.EDGES)
+
+
+@triton.jit
+def _run(m: Memory) -> tuple[tensor, tensor]:
+    return tl.program_id(1) * RUN, tl.minimum((tl.program_id(1) + 1) * RUN, m.stride)
+
+
+@triton.jit
+def _add(totals: tensor, counts: tensor, gain: tensor, inside: tensor) -> None:
+    tl.atomic_add(totals, counts.to(totals.dtype.element_ty) * gain.to(totals.dtype.element_ty), inside, sem="relaxed")
+
+
+@triton.jit
+def dense_counts(m: Memory, squares: tensor, parameters: tensor, totals: tensor, gain: tensor, T: tl.constexpr) -> None:
+    square = squares + 3 * tl.program_id(0).to(tl.int64)
+    op = op_at(m, tl.load(square))
+    units = small(square + 1) + tl.arange(0, T.counted)[:, None]
+    columns = small(square + 2) // PADDING * PADDING + tl.arange(0, T.counted)[None, :]
+    start, stop = _run(m)
+    total = tl.zeros((T.counted, T.counted), tl.float32)
+    for first in range(start, stop, ROWS):
+        rows = first + tl.arange(0, ROWS)[:, None]
+        a, b = scale_of(m, op.a, rows), scale_of(m, op.b, rows)
+        x = operand(m, op, codes_of(m, op.variable, rows), a.by, b.by, rows, columns, T)
+        above = ratio(m, op, first + tl.arange(0, ROWS)[None, :], units, units < op.units)
+        total = multiply(planes(above, T), planes(x, T), total, T)
+    edge, there = edges_of(m, op, units, columns)
+    _add(totals + edge, total * tl.load(parameters + edge, there, 0.0), tl.load(gain), there)
+
+
+@triton.jit
+def sparse_counts(m: Memory, runs: tensor, parameters: tensor, totals: tensor, gain: tensor) -> None:
+    run = runs + 2 * tl.program_id(0).to(tl.int64)
+    op = op_at(m, tl.load(run))
+    edges = tl.load(run + 1) + tl.arange(0, EDGES)[None, :]
+    there = edges < op.edges
+    columns = tl.load(m.index + op.index + 2 * op.edges + edges, there, 0)
+    units = tl.load(m.index + op.index + 4 * op.edges + edges, there, 0)
+    start, stop = _run(m)
+    total = tl.zeros((ROWS, EDGES), tl.float32)
+    for first in range(start, stop, ROWS):
+        rows = first + tl.arange(0, ROWS)[:, None]
+        x = stored_operand(m, op, scale_of(m, op.a, rows).by, rows, columns, there)
+        total += x * ratio(m, op, rows, units, there)
+    counts = tl.sum(total, 0, keep_dims=True) * tl.load(parameters + op.edge + edges, there, 0.0)
+    _add(totals + op.edge + edges, counts, tl.load(gain), there)
+
+
+@triton.jit
+def table_counts(m: Memory, strips: tensor, totals: tensor, gain: tensor, T: tl.constexpr) -> None:
+    """The first two categories are often most of the data, and their rows would queue for the same addresses."""
+    strip = strips + 5 * tl.program_id(0).to(tl.int64)
+    width, variable, flow = small(strip) // T.align * T.align, tl.load(strip + 1), tl.load(strip + 2)
+    units = small(strip + 4) // PADDING * PADDING + tl.arange(0, T.counted)[None, :]
+    table, inside = totals + tl.load(strip + 3) // T.align * T.align + units, units < width
+    start, stop = _run(m)
+    zeros, ones = tl.zeros((ROWS, T.counted), tl.float32), tl.zeros((ROWS, T.counted), tl.float32)
+    for first in range(start, stop, ROWS):
+        rows = first + tl.arange(0, ROWS)[:, None]
+        codes, flows = codes_of(m, variable, rows), tl.load(cells(m.flows, m, flow, rows, units), inside, 0.0)
+        zeros += tl.where(codes == 0, flows, 0.0)
+        ones += tl.where(codes == 1, flows, 0.0)
+        _add(table + codes.to(tl.int64) * width, flows, tl.load(gain), inside & (codes > 1))
+    _add(table, tl.sum(zeros, 0, keep_dims=True), tl.load(gain), inside)
+    seen = tl.sum(ones, 0, keep_dims=True)
+    _add(table + width, seen, tl.load(gain), inside & (seen != 0))  # There may be only one category.
