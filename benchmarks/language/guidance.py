@@ -109,7 +109,7 @@ def concept_sets(path: str, count: int) -> list[list[str]]:
     """Distinct sets: half of three words, and a quarter each of four and five, as in CommonGen's dev set."""
     sets = sorted({tuple(sorted(split_concepts(line))) for line in read_lines(path).values()})
     random.Random(0).shuffle(sets)
-    by_size = {size: (list(words) for words in sets if len(words) == size) for size in (3, 4, 5)}
+    by_size = {size: iter([list(words) for words in sets if len(words) == size]) for size in (3, 4, 5)}
     return [next(by_size[(3, 4, 3, 5)[place % 4]]) for place in range(count)]
 
 

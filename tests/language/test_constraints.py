@@ -80,6 +80,10 @@ def test_a_pattern_means_what_re_says(pattern):
         assert automaton.accepts(text.encode()) == bool(re.fullmatch(pattern, text, re.ASCII)), text
 
 
+def test_the_check_of_a_pattern_does_not_backtrack_for_ever():
+    assert not pl.regex(r"(\w+ ?)+").holds("a" * 100 + "!")
+
+
 def test_only_valid_utf8_is_accepted_even_by_a_negation():
     edges = [0x41, 0x80, 0x8F, 0x90, 0x9F, 0xA0, 0xBF, 0xC1, 0xC2, 0xE0, 0xED, 0xEF, 0xF0, 0xF4, 0xF5]
     automata = [pl.anything().automaton(), (~words("cat")).automaton()]

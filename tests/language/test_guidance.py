@@ -10,6 +10,7 @@ from toy_language import Toy, random_hmm
 import pccore as pc
 import pclanguage as pl
 from pclanguage.guidance import guide as guide_module
+from pclanguage.guidance.dots import gathered_dots, plain_dots
 from pclanguage.guidance.guide import largest
 
 TOKENS = [" a", "b", " ab", ".", " ", b"\xc3", b"\xa9", " b a", b""]
@@ -122,6 +123,30 @@ def test_a_shortlist_is_exact_among_its_tokens_and_rules_out_the_same(weight, de
     offsets = (exact - short).gather(1, exact.topk(3).indices)
     assert (offsets - offsets[:, :1]).abs().max() < 1e-4
     assert (exact.exp() - short.exp()).abs().sum(1).max() < (0.01 if weight is None else 0.05)
+
+
+@pytest.mark.parametrize("min_tokens", [0, 7])
+def test_shared_rows_are_far_fewer_and_change_little(min_tokens, device):
+    names = ["cat", "dog", "frisbee"]
+    tokens = [" cat", " dog", " fris", "bee", " the", " a", ".", *" acdefgiorstb", " c", " d", " f", b"\xc3", b"\xa9"]
+    initial, transitions, emissions = random_hmm(len(tokens) + 1, states=5)
+    emissions[8:] *= 0.003
+    toy = Toy(tokens, (initial, transitions, emissions / emissions.sum(0)), device)
+    exact, shared = (toy.guides.get(words(*names), 10, min_tokens, tolerance=tolerance) for tolerance in (0, 1e-3))
+    assert len(shared.table[0]) < len(exact.table[0]) / 2
+    for text in [(), (" the", " cat"), (" dog", " fris"), (" d", "o"), (" a", " c", "a", "t", ".")]:
+        one, other = (toy.next_token(guide, *text) for guide in (exact, shared))
+        assert ((one > 0) == (other > 0)).all() and np.abs(one - other).sum() < 0.05
+    assert float(shared.log_probability(shared.start())) == pytest.approx(
+        float(exact.log_probability(exact.start())), abs=0.02
+    )
+
+
+def test_the_cpus_dot_products_are_torchs():
+    torch.manual_seed(0)
+    beliefs, emitted, table = torch.rand(3, 37), torch.rand(9, 37), torch.rand(4, 37)
+    arguments = beliefs, emitted, torch.randint(9, (3, 5)), table, torch.randint(4, (3, 5))
+    torch.testing.assert_close(gathered_dots(*arguments), plain_dots(*arguments))
 
 
 @pytest.mark.parametrize("size", [5, 160, 1000, 1009])

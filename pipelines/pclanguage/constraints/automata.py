@@ -61,12 +61,14 @@ def product(left: Automaton, right: Automaton, rule: Callable[[np.ndarray, np.nd
 def levels(successors: Callable[[np.ndarray], np.ndarray], start: int) -> list[np.ndarray]:
     """The states that are first reached after 0, 1, 2, ... moves."""
     found, seen = [np.array([start])], {start}
-    while new := set(successors(found[-1]).ravel().tolist()) - seen:
+    while True:
+        reached = np.sort(successors(found[-1]), axis=None)
+        if not (new := {int(reached[0]), *reached[1:][reached[1:] > reached[:-1]].tolist()} - seen):
+            return found
         seen |= new
         if len(seen) > MOST_STATES:
             raise too_large()
         found.append(np.array(sorted(new)))
-    return found
 
 
 def minimised(automaton: Automaton) -> Automaton:

@@ -22,7 +22,7 @@ class Constraint(ABC):
     """A set of texts. Combine them with `&`, `|` and `~`; `a + b` is a text of `a`, then one of `b`."""
 
     def holds(self, text: str) -> bool:
-        """Decided on the text itself, with no automaton."""
+        """Decided on the text itself, whatever its tokens were."""
         return self.spans(text) is not None
 
     @abstractmethod

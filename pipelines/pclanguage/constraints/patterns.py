@@ -28,6 +28,9 @@ class Pattern(Constraint):
     pattern: str
 
     def spans(self, text: str) -> list[Span] | None:
+        # `re` can take exponential time to reject a text when a group repeats, so the automaton does that.
+        if re.search(r"\)\s*[*+{]", self.pattern) and not self.automaton().accepts(text.encode(errors="replace")):
+            return None
         return [] if re.fullmatch(self.pattern, text, re.ASCII) else None
 
     def _compiled(self) -> Automaton:

@@ -55,7 +55,10 @@ class TokenAutomaton:
             )
         table = np.empty((max_tokens + 1, len(self.moves)), dtype=bool)
         for left in range(max_tokens + 1):
-            table[left] = table[left - 1][self.moves].any(1) if left else self.accepting
+            if left > 1 and np.array_equal(table[left - 1], table[left - 2]):
+                table[left] = table[left - 1]
+            else:
+                table[left] = table[left - 1].take(self.moves).any(1) if left else self.accepting
             table[left, DONE] = max_tokens - left > min_tokens
         if not table[max_tokens, 0]:
             raise Impossible(
