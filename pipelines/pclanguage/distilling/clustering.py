@@ -13,7 +13,6 @@ from torch import Tensor
 import pccore as pc
 from pclanguage.samples import Samples
 
-BEFORE = 0.5  # The weight of the vector that predicted a token, beside the one that followed it.
 _DISTANCES = 1 << 24  # Computed at once.
 
 
@@ -55,7 +54,7 @@ class Points:
         for start in range(0, len(vectors), step):
             scaled = vectors[start : start + step + 1].float().sub_(mean).div_(deviation)
             ends = last[start : start + step].to(vectors.device)
-            points = torch.cat([BEFORE * scaled[: len(ends)], scaled.roll(-1, 0)[: len(ends)]], 1)
+            points = torch.cat([scaled[: len(ends)], scaled.roll(-1, 0)[: len(ends)]], 1)
             points[ends, len(mean) :] = 0
             yield points
 

@@ -46,7 +46,7 @@ def distill(
     held_out: int | None = None,
     iterations: int = 10,
     batch_size: int | None = None,
-    step: float = 0.5,
+    step: float = 1.0,
     smoothing: float = 1.0,
     keep_epochs: bool = False,
     seed: int = 0,
@@ -64,8 +64,6 @@ def distill(
     """
     pc.require_counts(states=(states, 2), epochs=(epochs, 1), fresh=(fresh, 1), held_out=(held_out, 1))
     pc.require_counts(iterations=(iterations, 0), batch_size=(batch_size, 1), seed=(seed, 0))
-    if not 1e-3 <= smoothing <= 1e3:
-        raise pc.InputError(f"`smoothing` must be from 0.001 to 1000; got {smoothing}.")
     samples, precision = open_samples(samples), models.dtype_of(dtype)
     kept = _kept_rows(samples, held_out)
     settings = {"states": states, "epochs": epochs, "fresh": fresh, "held_out": len(samples) - kept, "seed": seed}
@@ -81,8 +79,16 @@ def distill(
             copies = epochs * keep_epochs
             require_room(states, samples.vocabulary, stored, folder.path, team, device, copies - 3 * started)
             train, valid = read_tokens(samples, 0, kept), read_tokens(samples, kept, len(samples))
-            size = batch_size or _batch_size(fresh or kept)
-            em = language_em(train, samples.vocabulary, samples.eos, batch_size=size, step=step, smoothing=smoothing)
+            em = language_em(
+                train,
+                samples,
+                states=states,
+                epochs=epochs,
+                fresh=fresh,
+                batch_size=batch_size,
+                step=step,
+                smoothing=smoothing,
+            )
             with folder.claim({}):
                 _tidy(folder, fresh_start=overwrite)
                 if not (folder.path / START).exists():
@@ -129,10 +135,6 @@ def _kept_rows(samples: Samples, held_out: int | None) -> int:
             "Draw more, or hold out fewer."
         )
     return len(samples) - held_out
-
-
-def _batch_size(rows: int) -> int:
-    return max(64, rows // 16)
 
 
 def _identity(samples: Samples) -> str:

@@ -1,4 +1,4 @@
-"""Stepwise EM with the smoothing that a vocabulary needs."""
+"""Stepwise EM with the smoothing that a vocabulary needs. Its numbers were chosen on held-out samples."""
 
 from __future__ import annotations
 
@@ -9,37 +9,60 @@ import torch
 from torch import Tensor
 
 import pccore as pc
+from pclanguage.samples import Samples
+
+DISCOUNT = 0.7  # Occurrences that each token gives up.
+TRANSITIONS = 10.0  # The pseudocount of a row of transitions.
+LEAST_GAIN = 0.01  # Keeps a state that is never used a distribution.
 
 
 @dataclass(frozen=True, kw_only=True)
 class LanguageEM(pc.StepwiseEM):
-    """Most tokens are rare, and a state that has emitted rare ones is likely to emit others.
+    """A state that has emitted rare tokens is likely to emit others.
 
-    So each state's counts gain as many tokens as it has emitted rare ones, shared among the vocabulary by `prior`.
-    That leaves out EOS, which only the last state emits.
+    So each token is shared among the states that emitted it, and a state's counts gain `strength` times its shares,
+    spread over the vocabulary by `prior`. That leaves out EOS, which only the last state emits.
     """
 
-    rarity: Tensor = field(repr=False)  # [token] What each of its occurrences adds to its state's gain.
+    strength: float
+    rarity: Tensor = field(repr=False)  # [token] One over its occurrences.
     prior: Tensor = field(repr=False)  # [token]
 
     def update(self, circuit: pc.Circuit, step: pc.Step, memory: Tensor | None) -> tuple[pc.Circuit, Tensor | None]:
         emissions = pc.chain_tables(circuit, step.flows).emissions
-        gains = self.rarity.to(emissions) @ emissions + 0.01 / step.scale
-        emissions.addr_(self.prior.to(emissions), gains)
+        rarity = self.rarity.to(emissions)
+        gains = self.strength * (rarity @ emissions + LEAST_GAIN / step.scale)
+        emissions.mul_(1 - DISCOUNT * min(self.strength, 1) * rarity[:, None]).addr_(self.prior.to(emissions), gains)
         return super().update(circuit, step, memory)
 
 
 def language_em(
-    tokens: np.ndarray, vocabulary: int, eos: int, *, batch_size: int, step: float, smoothing: float
+    tokens: np.ndarray,
+    samples: Samples,
+    *,
+    states: int,
+    epochs: int,
+    fresh: int | None,
+    batch_size: int | None,
+    step: float,
+    smoothing: float,
 ) -> LanguageEM:
-    counts = torch.bincount(torch.from_numpy(tokens).flatten(), minlength=vocabulary).double()
-    rarity, prior = smoothing / counts.clamp(min=1), (counts + 0.1) ** 0.5
-    prior[eos] = 0
+    """Large steps on small batches forget, which keeps EM from fitting noise. The last ones remember half an epoch."""
+    if not 1e-3 <= smoothing <= 1e3:
+        raise pc.InputError(f"`smoothing` must be from 0.001 to 1000; got {smoothing}.")
+    rows = fresh or len(tokens)
+    batch_size = batch_size or max(64, min(rows // 32, 16 * states))
+    last = min(step, 2 * batch_size / rows)
+    counts = torch.bincount(torch.from_numpy(tokens).flatten(), minlength=samples.vocabulary).double() + 0.03
+    prior = counts**0.3
+    prior[samples.eos] = 0
     return LanguageEM(
         batch_size=batch_size,
-        step=step,
-        pseudocount=smoothing,
+        step=last if epochs == 1 and step <= 1 else step,
+        final_step=last,
+        pseudocount=TRANSITIONS * smoothing,
         leaf_pseudocount=0,
-        rarity=rarity,
+        strength=smoothing,
+        rarity=1 / (counts * rows / len(tokens)).clamp(min=1),
         prior=prior / prior.sum(),
     )
