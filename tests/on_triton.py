@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -13,6 +14,20 @@ from pccore.kernels.cuda import tiles, trial
 GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda:0" if GPU else "cpu")
 marks = [pytest.mark.gpu] if GPU else [pytest.mark.filterwarnings("ignore::RuntimeWarning:triton")]
+
+
+if not GPU:
+    # The interpreter patches the whole language again at each call of a device function, which is most of its time.
+    from triton.runtime.interpreter import InterpretedFunction
+
+    _call, _patched = InterpretedFunction.__call__, set()
+
+    def _call_quickly(function, *arguments, **options):
+        call = function.rewrite() if function in _patched else partial(_call, function)
+        _patched.add(function)
+        return call(*arguments, **options)
+
+    InterpretedFunction.__call__ = _call_quickly
 
 
 def slow(*values):

@@ -67,7 +67,7 @@ def parts(work: Work, tiles: Tiles) -> str:
         "pack": lambda: space.load(object(), engine.parameters, work.batch),
         "up": lambda: space.sweep(down=False),
         "up and down": lambda: space.sweep(down=True),
-        "edges": lambda: space.count_edges(engine.parameters, totals, gain),
+        "edges": lambda: space.count_edges(engine.parameters, totals, gain, fresh=True),
         "tables": lambda: space.count_tables(totals, gain),
         "M-step": lambda: engine.reestimate(totals, Update()),
     }

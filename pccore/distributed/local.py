@@ -37,7 +37,7 @@ class LocalWorkers(Workers):
     def _load(self, shards: Shards, data: Dataset, weights: np.ndarray | None) -> None:
         rows = data.read(0, len(data))
         # Rows that would crowd a GPU stay on the host, and go to it a batch at a time.
-        fits = self.device.type == "cuda" and rows.nbytes <= card_of(self.device).memory // 4
+        fits = self.device.type != "cpu" and rows.nbytes <= card_of(self.device).memory // 4
         self._held[shards.key] = rows, weights, upload(rows, self.device) if fits else None
 
     def _free(self, key: int) -> None:

@@ -11,6 +11,7 @@ from pccore.circuit.structure import Kind, ranges
 from pccore.errors import InputError
 from pccore.inference.evidence import pieces, rows_for
 from pccore.kernels import passes
+from pccore.kernels.devices import resident
 from pccore.storage.dataset import Data
 
 
@@ -50,8 +51,12 @@ def top_down_by_row(circuit: Circuit) -> Tensor:
     """The same for each row of parameters; tied units add up."""
     s, through = circuit.structure, top_down(circuit)
     blocks = np.flatnonzero(s.kind != Kind.PRODUCT)
-    rows = torch.tensor(ranges(s.group_row[s.group[blocks]], s.size[blocks]), device=through.device)
-    return through.new_zeros(len(s.fixed)).index_add_(0, rows, through[s.units_of(blocks)])
+
+    def make() -> np.ndarray:
+        return np.stack([ranges(s.group_row[s.group[blocks]], s.size[blocks]), s.units_of(blocks)])
+
+    rows, units = resident(s, "rows of units", through.device, make)
+    return through.new_zeros(len(s.fixed)).index_add_(0, rows, through[units])
 
 
 def row_weights(weights: Any, rows: int) -> np.ndarray | None:

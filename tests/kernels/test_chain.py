@@ -171,12 +171,12 @@ class Allocations(TorchDispatchMode):
         return made
 
 
-def test_a_step_with_32768_states_never_waits_and_makes_no_large_temporary():
+def test_a_pass_with_32768_states_never_waits_and_makes_no_large_temporary():
     h, v = 32_768, 50_257
     circuit = pc.tied_chain(*(torch.empty(shape, device="meta") for shape in [(h,), (h, h), (v, h)]), 8, fixed=True)
     assert len(circuit.parameters) == circuit.structure.flow_start[-1] == h * h + h + v * h > 2**31
     fast = ChainEngine(circuit)
     with Allocations() as made:
         fast.swept(padded_rows(64, v, 8), downward=True)
-        new, _ = fast.reestimate(fast.accumulated(), Update(2.0, 0.1, 0.1, 1.0))
-    assert [size for size in made.sizes if size > 2**28] == [new.nbytes] * 2
+        flows = fast.accumulated()
+    assert [size for size in made.sizes if size > 2**28] == [flows.nbytes]

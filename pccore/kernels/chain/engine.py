@@ -12,7 +12,9 @@ from pccore.circuit.circuit import Circuit
 from pccore.circuit.memory import aligned
 from pccore.kernels import backends
 from pccore.kernels.chain.packing import packs
-from pccore.kernels.chain.sweeps import Sweeps, sent
+from pccore.kernels.chain.products import Operand
+from pccore.kernels.chain.sweeps import Sweeps
+from pccore.kernels.devices import upload
 from pccore.kernels.engine import NO_BLOCKS, Batch, Engine, Update
 
 
@@ -24,7 +26,7 @@ def slots_in_pack(states: int, length: int, device: torch.device) -> int:
 
 
 class ChainEngine(Engine):
-    """It computes likelihoods, their flows and the M-step. The general back end samples, and redoes doubtful rows.
+    """It computes likelihoods and their flows. The general back end does the rest, and redoes doubtful rows.
 
     A pass waits for the device once, at its end, to learn whether any row was doubtful.
     """
@@ -79,27 +81,7 @@ class ChainEngine(Engine):
         self._general.draw_categories(units, out, key, first_row)
 
     def reestimate(self, flows: Tensor, update: Update) -> tuple[Tensor, Tensor]:
-        if self.device.type == "cpu" and flows.dtype == torch.float32:
-            return self._general.reestimate(flows, update)  # It is fused there.
-        s, h = self.structure, self.chain.states
-        fixed = s.cached(("fixed", self.device), lambda: sent(s.fixed.copy(), self.device))
-        new, totals = torch.empty_like(self.parameters), self.parameters.new_empty(len(fixed), dtype=torch.float64)
-        parts = (
-            (slice(0, h + 1), slice(0, s.edges), 1, update.sum_pseudocount),
-            (slice(h + 1, None), slice(s.edges, None), 0, update.leaf_pseudocount),
-        )
-        for rows, span, axis, pseudocount in parts:
-            found, old, out = (flat[span].view(-1, h) for flat in (flows, self.parameters, new))
-            counts = update.scale * found.sum(axis).double() + pseudocount
-            kept = update.inertia * counts + (0 if update.keep is None else update.keep[rows])
-            total = torch.add(counts, kept, out=totals[rows])
-            stays = fixed[rows] | ~(total > 1e-25)
-            gain, carried, smoothing = (
-                (share / total).masked_fill_(stays, otherwise).to(new.dtype).unsqueeze(axis)
-                for share, otherwise in ((update.scale, 0), (kept, 1), (pseudocount / found.shape[axis], 0))
-            )
-            torch.addcmul(smoothing, found, gain, out=out).addcmul_(old, carried)
-        return new, totals
+        return self._general.reestimate(flows, update)
 
     @cached_property
     def _general(self) -> Engine:
@@ -109,8 +91,9 @@ class ChainEngine(Engine):
         states, length = self.chain.states, len(self.chain.variables)
         slots = min(slots_in_pack(states, length, self.device), rows.size)
         room = self._vector(3 * (slots + 2 * length) * states, zeros=False).view(3, -1, states)
+        transitions = Operand(self.chain.tables(self.parameters).transitions)
         for pack in packs(rows[:, self.chain.variables], slots):
-            yield sent(pack.rows, self.device), Sweeps(self.chain.tables(self.parameters), pack, room)
+            yield upload(pack.rows, self.device), Sweeps(self.chain.tables(self.parameters), transitions, pack, room)
 
     def _totals(self) -> Tensor:
         if self.totals is None:

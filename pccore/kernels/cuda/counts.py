@@ -24,25 +24,45 @@ def _add(totals: tensor, counts: tensor, gain: tensor, inside: tensor) -> None:
 
 
 @triton.jit
-def dense_counts(m: Memory, squares: tensor, parameters: tensor, totals: tensor, gain: tensor, T: tl.constexpr) -> None:
+def _deliver(
+    totals: tensor, weights: tensor, edges: tensor, counts: tensor, gain: tensor, inside: tensor, alone: tensor
+) -> None:
+    """If this program is the first and the only one to count these edges, their totals were not even cleared."""
+    counts *= tl.load(weights + edges, inside, 0.0)
+    if alone:
+        tl.store(totals + edges, counts * tl.load(gain).to(tl.float32), inside)
+    else:
+        _add(totals + edges, counts, tl.load(gain), inside)
+
+
+@triton.jit(do_not_specialize=["alone"])
+def dense_counts(
+    m: Memory, squares: tensor, parameters: tensor, totals: tensor, gain: tensor, alone: tensor, T: tl.constexpr
+) -> None:
     square = squares + 3 * tl.program_id(0).to(tl.int64)
     op = op_at(m, tl.load(square))
-    units = small(square + 1) + tl.arange(0, T.counted)[:, None]
+    steps = tl.arange(0, T.counted)[:, None]
+    units = small(square + 1) + steps
     columns = small(square + 2) // PADDING * PADDING + tl.arange(0, T.counted)[None, :]
     start, stop = _run(m)
     total = tl.zeros((T.counted, T.counted), tl.float32)
+    rest = tl.zeros_like(total)
     for first in range(start, stop, ROWS):
         rows = first + tl.arange(0, ROWS)[:, None]
         a, b = scale_of(m, op.a, rows), scale_of(m, op.b, rows)
         x = operand(m, op, codes_of(m, op.variable, rows), a.by, b.by, rows, columns, T)
         above = ratio(m, op, first + tl.arange(0, ROWS)[None, :], units, units < op.units)
-        total = multiply(planes(above, T), planes(x, T), total, T)
-    edge, there = edges_of(m, op, units, columns)
-    _add(totals + edge, total * tl.load(parameters + edge, there, 0.0), tl.load(gain), there)
+        total, rest = multiply(planes(above, T), planes(x, T), total, rest, T)
+    if op.index < 0:
+        edge, edges, there = edges_of(m, op, small(square + 1), steps, columns, False, T)
+        _deliver(totals + edge, parameters + edge, edges, total + rest, gain, there, alone)
+    else:
+        edge, edges, there = edges_of(m, op, small(square + 1), steps, columns, True, T)
+        _deliver(totals + edge, parameters + edge, edges, total + rest, gain, there, alone)
 
 
-@triton.jit
-def sparse_counts(m: Memory, runs: tensor, parameters: tensor, totals: tensor, gain: tensor) -> None:
+@triton.jit(do_not_specialize=["alone"])
+def sparse_counts(m: Memory, runs: tensor, parameters: tensor, totals: tensor, gain: tensor, alone: tensor) -> None:
     run = runs + 2 * tl.program_id(0).to(tl.int64)
     op = op_at(m, tl.load(run))
     edges = tl.load(run + 1) + tl.arange(0, EDGES)[None, :]
@@ -55,8 +75,7 @@ def sparse_counts(m: Memory, runs: tensor, parameters: tensor, totals: tensor, g
         rows = first + tl.arange(0, ROWS)[:, None]
         x = stored_operand(m, op, scale_of(m, op.a, rows).by, rows, columns, there)
         total += x * ratio(m, op, rows, units, there)
-    counts = tl.sum(total, 0, keep_dims=True) * tl.load(parameters + op.edge + edges, there, 0.0)
-    _add(totals + op.edge + edges, counts, tl.load(gain), there)
+    _deliver(totals + op.edge, parameters + op.edge, edges, tl.sum(total, 0, keep_dims=True), gain, there, alone)
 
 
 @triton.jit

@@ -53,10 +53,12 @@ def _dense(m: Memory, op: Op, rows: tensor, start: tensor, stop: tensor, T: tl.c
     a_by, b_by, codes = scale_of(m, op.a, rows).by, scale_of(m, op.b, rows).by, codes_of(m, op.variable, rows)
     for first in range(start, stop, T.units):
         columns, total = first + tl.arange(0, T.units)[None, :], tl.zeros((T.rows, T.units), tl.float32)
+        rest = tl.zeros_like(total)
         for unit in range(0, op.units, T.depth):
             units = unit + tl.arange(0, T.depth)
             above = ratio(m, op, rows, units[None, :], units[None, :] < op.units)
-            total = multiply(planes(above, T), weights(m, op, units[:, None], columns), total, T)
+            total, rest = multiply(planes(above, T), weights(m, op, units[:, None], columns), total, rest, T)
+        total += rest
         _pass_down(
             m, op, rows, columns, columns < op.width, total * operand(m, op, codes, a_by, b_by, rows, columns, T)
         )

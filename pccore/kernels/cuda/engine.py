@@ -46,10 +46,11 @@ class CudaEngine(Engine):
             weights = weights / gain
         units, places = self._reported(reported)
         for part, count, space in self._passes(len(scores), batch, weights):
+            fresh = self.totals is None
             totals = self._totals(count * space.plan.ties) if accumulate else None
             space.sweep(down=True)
             if totals is not None:
-                space.count_edges(self.parameters, totals, gain)
+                space.count_edges(self.parameters, totals, gain, fresh)
                 space.count_tables(totals, gain)
             report = self.parameters.new_empty(0, count)
             if len(units):
@@ -128,23 +129,23 @@ class CudaEngine(Engine):
         self._counted += rows
         dtype = torch.float64 if self._counted > _EXACT_ROWS else torch.float32
         if self.totals is None:
-            self.totals = torch.zeros(int(self.structure.flow_start[-1]), dtype=dtype, device=self.device)
+            self.totals = torch.empty(int(self.structure.flow_start[-1]), dtype=dtype, device=self.device)
+            self.totals[self.structure.edges if rows else 0 :].zero_()  # A pass sees to the edges.
         self.totals = self.totals.to(dtype)
         return self.totals
 
     def _reported(self, blocks: np.ndarray) -> tuple[Tensor, Tensor]:
-        """The blocks' units, and the places of their flows."""
+        """The blocks' units, and the places of their flows. Those that training asks for at each step are kept."""
         s = self.structure
 
         def make() -> np.ndarray:
             return np.stack([s.units_of(blocks), ranges(self.workspace().plan.flow_at[blocks], s.size[blocks])])
 
-        both = (
-            resident(s, ("supplied flows", blocks.tobytes()), self.device, make)
-            if blocks is self.supplied
-            else upload(make(), self.device)
-        )
-        return both[0], both[1]
+        if blocks is self.supplied or len(blocks) == s.blocks:
+            units, places = resident(s, ("reported", blocks.tobytes()), self.device, make)
+        else:
+            units, places = upload(make(), self.device)
+        return units, places
 
     def _read_choices(self, space: Workspace, chosen: Tensor) -> None:
         s = self.structure

@@ -8,7 +8,7 @@ from triton.language import tensor
 
 from pccore.kernels.cuda import tiles
 from pccore.kernels.cuda.ops import Op
-from pccore.kernels.cuda.scaling import Memory, op_at, raised, small, when
+from pccore.kernels.cuda.scaling import Memory, op_at, raised, small
 
 PADDING = tl.constexpr(tiles.PADDING)
 INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
@@ -40,19 +40,14 @@ def _dot(a: tensor, b: tensor, total: tensor) -> tensor:
 
 
 @triton.jit
-def multiply(a: Planes, b: Planes, total: tensor, T: tl.constexpr) -> tensor:
+def multiply(a: Planes, b: Planes, total: tensor, rest: tensor, T: tl.constexpr) -> tuple[tensor, tensor]:
+    """Add to a sum that is `total + rest`. Tensor cores round down, so at full precision small terms are kept apart."""
     if T.planes == 3:
-        # Tensor cores round towards zero, so a long sum is kept outside them, and small terms go first.
-        part = _dot(a.low, b.high, tl.zeros_like(total))
-        part = _dot(a.high, b.low, part)
-        part = _dot(a.middle, b.middle, part)
-        part = _dot(a.middle, b.high, part)
-        part = _dot(a.high, b.middle, part)
-        return total + _dot(a.high, b.high, part)
-    else:
-        if T.planes == 2:
-            total = _dot(a.high, b.middle, _dot(a.middle, b.high, total))
-        return _dot(a.high, b.high, total)
+        rest = _dot(a.middle, b.middle, _dot(a.high, b.low, _dot(a.low, b.high, rest)))
+        rest = _dot(a.high, b.middle, _dot(a.middle, b.high, rest))
+    elif T.planes == 2:
+        total = _dot(a.high, b.middle, _dot(a.middle, b.high, total))
+    return _dot(a.high, b.high, total), rest
 
 
 @triton.jit
@@ -74,23 +69,33 @@ def weights(m: Memory, op: Op, units: tensor, columns: tensor) -> Planes:
 
 
 @triton.jit
-def edges_of(m: Memory, op: Op, units: tensor, columns: tensor) -> tuple[tensor, tensor]:
-    """The numbers of a dense operation's edges, and which of them there are."""
-    inside, cell = (units < op.units) & (columns < op.width), units.to(tl.int64) * op.width + columns
-    edge = tl.where(op.index < 0, cell, tl.load(m.index + op.index + cell, inside & when(op.index >= 0), -1))
-    return op.edge + edge, inside & (edge >= 0)
+def edges_of(
+    m: Memory, op: Op, unit: tensor, steps: tensor, columns: tensor, SLOTS: tl.constexpr, T: tl.constexpr
+) -> tuple[tensor, tensor, tensor]:
+    """For units some `steps` after one: an edge's number, how far past it theirs are, and which of them there are."""
+    if SLOTS:
+        inside = (unit + steps < op.units) & (columns < op.width)
+        edges = tl.load(m.index + op.index + ((unit + steps) * op.width + columns), inside, -1)
+        return op.edge, edges, edges >= 0
+    else:
+        width = op.width // T.align * T.align
+        first = op.edge // T.align * T.align + tl.cast(unit, tl.int64) * width
+        return first, steps * width + columns, (unit + steps < op.units) & (columns < width)
 
 
 @triton.jit
 def pack(m: Memory, squares: tensor, parameters: tensor, T: tl.constexpr) -> None:
     square = squares + 3 * tl.program_id(0).to(tl.int64)
-    op = op_at(m, tl.load(square))
+    op, steps = op_at(m, tl.load(square)), tl.arange(0, PADDING)[:, None]
     columns = small(square + 2) // PADDING * PADDING + tl.arange(0, T.counted)[None, :]
-    for first in range(0, T.counted, PADDING):
-        units = small(square + 1) + first + tl.arange(0, PADDING)[:, None]
-        edge, there = edges_of(m, op, units, columns)
-        weight = tl.load(parameters + edge, there, 0.0)
+    for unit in range(small(square + 1), small(square + 1) + T.counted, PADDING):
+        if op.index < 0:
+            first, edges, there = edges_of(m, op, unit, steps, columns, False, T)
+            weight = tl.load(parameters + first + edges, there, 0.0)
+        else:
+            first, edges, there = edges_of(m, op, unit, steps, columns, True, T)
+            weight = tl.load(parameters + first + edges, there, 0.0)
         parts = planes(raised(weight, weight > 0), T)
-        p, inside, plane = _packed(m, op, units, columns)
+        p, inside, plane = _packed(m, op, unit + steps, columns)
         for number in tl.static_range(max(T.planes, 1)):
             tl.store(p + number * plane, parts[number], inside)

@@ -42,9 +42,7 @@ def reestimate(s: Structure, old: Tensor, flows: Tensor, update: Update) -> tupl
         arguments = resident(s, "row_start", old.device), rows, float(update.sum_pseudocount)
         lines = CELLS // length
         launching.launch(_sums, (triton.cdiv(rows, lines),), step, *arguments, LINES=lines, LENGTH=length, ALIGN=align)
-    for runs in s.cached(("table runs", old.device), lambda: _table_runs(s, old.device)):
-        strips, categories, align = runs
-        shape = {"LINES": min(CELLS // categories, 32), "LENGTH": categories, "ALIGN": align}
+    for strips, shape in s.cached(("table strips", old.device), lambda: _table_strips(s, old.device)):
         launching.launch(_tables, (len(strips),), step, strips, float(update.leaf_pseudocount), **shape)
     for run in s.leaf_runs:
         if not isinstance(run.leaf, Categorical):
@@ -57,19 +55,19 @@ def _row_shape(s: Structure) -> tuple[int, int]:
     return 16 if mean <= 24 else 64 if mean <= 192 else 256, 1 if (s.row_start % 4).any() else 4
 
 
-def _table_runs(s: Structure, device: torch.device) -> list[tuple[Tensor, int, int]]:
-    """For short tables and for tall ones: their strips of 32 units, the categories at a time, and their alignment."""
+def _table_strips(s: Structure, device: torch.device) -> list[tuple[Tensor, dict[str, int]]]:
+    """For each class of heights: strips of its tables' units, and the shape of its tiles."""
     groups = np.arange(s.sum_groups, len(s.family))
     heights = np.array([leaf.width * isinstance(leaf, Categorical) for leaf in s.leaves])[s.family[groups]]
     found = []
-    for which, categories in ((heights > 0) & (heights <= 4), 4), (heights > 4, 64):
-        if which.any():
+    for least, most, lines, length, warps in (0, 4, 64, 4, 4), (4, 2048, 32, 64, 4), (2048, 2**24, 16, 512, 8):
+        if (which := (heights > least) & (heights <= most)).any():
             chosen = groups[which]
             units = np.diff(s.group_row)[chosen]
             table = np.stack([units, s.parameter_start[chosen], s.flow_start[chosen], s.group_row[chosen]], 1)
-            owner, first = pieces(units, 32)
-            strips = np.column_stack([table[owner], heights[which][owner], first])
-            found.append((upload(strips, device), categories, 1 if (table[:, :3] % 4).any() else 4))
+            owner, first = pieces(units, lines)
+            shape = {"LINES": lines, "LENGTH": length, "ALIGN": 1 if (table[:, :3] % 4).any() else 4, "num_warps": warps}
+            found.append((upload(np.column_stack([table[owner], heights[which][owner], first]), device), shape))
     return found
 
 

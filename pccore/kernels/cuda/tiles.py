@@ -45,7 +45,7 @@ class Tiles:
     counting_stages: int = 2
     strip: int = 32  # Units at a time, where there is no matrix product.
     planes: int = 3  # 0 where there are no tensor cores for bfloat16.
-    align: int = 4  # Divides the place and the width of every table.
+    align: int = 4  # Divides the place and the width of every table and dense sum.
 
 
 BY_WIDTH = {
@@ -66,8 +66,9 @@ def tiles_for(s: Structure, card: Card, precision: str) -> Tiles:
     tiles = tiles_of_width(width, card, precision)
     if tiles.rows <= 32 and _median(s.size[sums], edges) > 2 * tiles.units:
         tiles = replace(tiles, strip=128)
-    tables = np.append(s.parameter_start[s.sum_groups :], s.flow_start[s.sum_groups :])
-    aligned = not (np.append(tables, s.size[s.inputs]) % 4).any()
+    whole = np.flatnonzero(~s.sparse)
+    widths = np.where(s.family < 0, s.fan_in[s.group_block], s.size[s.group_block])
+    aligned = not (np.stack([s.parameter_start[whole], s.flow_start[whole], widths[whole]]) % 4).any()
     return replace(tiles, align=4 if aligned else 1)
 
 
@@ -77,7 +78,11 @@ def tiles_of_width(width: int, card: Card, precision: str) -> Tiles:
     elif card.shared < H100.shared:
         width = min(width, 64 if card.shared < 160 << 10 else 384)
     tiles = next(tiles for most, tiles in BY_WIDTH.items() if width <= most)
-    return replace(tiles, planes=PLANES[precision] * (card.capability >= 80))
+    return replace(tiles, planes=planes_for(card, precision))
+
+
+def planes_for(card: Card, precision: str) -> int:
+    return PLANES[precision] if card.capability >= 80 else 0
 
 
 def padded(count: int, step: int = PADDING) -> int:

@@ -125,12 +125,13 @@ def _dense(m: Memory, op: Op, part: Part, T: tl.constexpr) -> None:
     top, least = tl.zeros_like(rows), tl.zeros_like(rows)
     for first in range(part.first, part.last, T.units):
         units, total = first + tl.arange(0, T.units)[None, :], tl.zeros((T.rows, T.units), tl.float32)
+        rest = tl.zeros_like(total)
         for column in range(0, op.width, T.depth):
             columns = column + tl.arange(0, T.depth)
             x = operand(m, op, codes, a.by, b.by, rows, columns[None, :], T)
             x = tl.where(columns[None, :] < op.width, x * HEADROOM, 0.0)
-            total = multiply(planes(x, T), weights(m, op, units, columns[:, None]), total, T)
-        top, least = _put(m, op, rows, units, units < op.units, total, top, least)
+            total, rest = multiply(planes(x, T), weights(m, op, units, columns[:, None]), total, rest, T)
+        top, least = _put(m, op, rows, units, units < op.units, total + rest, top, least)
     error = _sum_error(op, a.error + b.error + tl.where(a.error > 0, a.error * b.error, 0.0))
     _finish(m, op, part, top, least, error, a.level + b.level - LIFT)
 

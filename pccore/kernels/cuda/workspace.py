@@ -77,11 +77,16 @@ class Workspace:
             self.matrix(self.m.flows, self.plan.flows)[int(self.plan.flow_at[-1])].fill_(1)
         self._descend(sampling.descend, self.graph, parameters, key, first_row, evidence)
 
-    def count_edges(self, parameters: Tensor, totals: Tensor, gain: Tensor) -> None:
+    def count_edges(self, parameters: Tensor, totals: Tensor, gain: Tensor, fresh: bool) -> None:
+        """Add to `totals`; or if they are `fresh`, replace whatever they hold."""
         squares, runs, tiles = self._array("squares"), self._array("edge_runs"), self.plan.tiles
+        alone = fresh and self.plan.ties == 1 and self.m.stride <= counts.RUN.value
+        if fresh and not alone:
+            totals[: self.edges].zero_()
         options = {"T": self._shape, "num_warps": tiles.counting_warps, "num_stages": tiles.counting_stages}
-        launching.launch(counts.dense_counts, self._grid(squares), self.m, squares, parameters, totals, gain, **options)
-        launching.launch(counts.sparse_counts, self._grid(runs), self.m, runs, parameters, totals, gain)
+        arguments = parameters, totals, gain, int(alone)
+        launching.launch(counts.dense_counts, self._grid(squares), self.m, squares, *arguments, **options)
+        launching.launch(counts.sparse_counts, self._grid(runs), self.m, runs, *arguments)
 
     def count_tables(self, totals: Tensor, gain: Tensor) -> None:
         strips = self._array("table_strips")
