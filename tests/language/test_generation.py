@@ -11,6 +11,7 @@ from toy_language import toy_run
 
 import pccore as pc
 import pclanguage as pl
+from pclanguage.generation.requests import Settings
 
 transformers = pytest.importorskip("transformers")
 
@@ -51,7 +52,9 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("settings", [{}, {"weight": 0.3, "exact": True}, {"guidance": "mask"}, {"sample": True}])
+@pytest.mark.parametrize(
+    "settings", [{}, {"weight": 0.3, "exact": True}, {"guidance": "mask"}, {"sample": True}, {"renormalise": True}]
+)
 def test_every_text_meets_its_constraint(generator, settings):
     answers = generator.generate([request for request, _ in CASES], beams=4, count=3, max_tokens=16, **settings)
     for place, (answer, (request, pattern)) in enumerate(zip(answers, CASES, strict=True)):
@@ -76,6 +79,21 @@ def test_beams_are_distinct_and_ranked_by_the_models_own_probability(generator):
     assert [candidate.log_prob for candidate in answer.candidates] == pytest.approx(expected, abs=1e-3)
     assert expected == sorted(expected, reverse=True)
     assert len(generator.generate([pl.regex("a|the")], beams=6, count=6)[0].candidates) == 2
+
+
+def test_a_searchs_score_is_the_models_given_the_constraint_or_the_guided_one(generator):
+    constraint, settings = words("dog"), {"beams": 3, "max_tokens": 5, "exact": True}
+    (answer,) = generator.generate([constraint], **settings)
+    best = answer.candidates[0]
+    assert best.score == pytest.approx(best.log_prob - answer.log_probability, abs=1e-3)
+
+    best = generator.generate([constraint], renormalise=True, **settings)[0].candidates[0]
+    start = generator.start(pl.Request(constraint), Settings(**settings))
+    rows, total, place = start.rows, 0, torch.zeros(1, dtype=torch.long, device=generator.device)
+    for token, log_probs in zip(best.tokens, log_probs_of(generator.lm, best.tokens), strict=True):
+        total += float(start.guide.scores(rows, log_probs[None])[0, token])
+        rows = start.guide.advance(rows, place, place + token)
+    assert best.score == pytest.approx(total, abs=1e-3)
 
 
 def test_a_wide_search_finds_the_likeliest_text_though_it_stops_early(generator):

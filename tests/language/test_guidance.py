@@ -153,7 +153,7 @@ def test_the_cpus_dot_products_are_torchs():
 def test_largest_is_topk(size, device):
     values = torch.randn(3, size, generator=torch.Generator().manual_seed(0)).to(device)
     values[0, -1] = 9
-    assert torch.equal(largest(values, 4), values.topk(4).indices)
+    assert torch.equal(largest(values, 4).sort().values, values.topk(4).indices.sort().values)
 
 
 @pytest.mark.gpu

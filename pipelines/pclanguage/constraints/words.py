@@ -40,6 +40,8 @@ class Words(Constraint):
         return found[1:]
 
     def _find(self, form: str, text: str, start: int) -> Span | None:
+        if form.isascii() and form.split()[0].lower() not in text.lower():
+            return None
         pattern = "".join(f"[{re.escape(choice)}]" + "+" * (choice == GAP) for choice in self._spelt(form))
         for match in re.compile(f"(?=({pattern}))").finditer(text, start):
             ends = match.span(1)

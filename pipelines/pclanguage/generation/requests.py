@@ -12,7 +12,7 @@ from pclanguage.constraints.logic import Constraint, Span, all_of, anything, req
 
 GUIDANCE = ("hmm", "mask", "none")
 SHORTLIST = 128
-TOLERANCE = 1e-3
+TOLERANCE = 0.01
 MOST_ROWS = 4096
 MOST_TOKENS = 8192
 
@@ -42,6 +42,7 @@ class Settings:
     max_tokens: int = 32
     min_tokens: int = 1
     length_penalty: float = 0.2  # The search divides a finished text's score by its length to this power.
+    renormalise: bool = False  # Each step's scores in the search, as the thesis does.
     rerank: bool = True
     rerank_penalty: float = 0.0  # The same, for the log-probability by which texts are re-ranked.
     sample: bool = False
@@ -90,7 +91,7 @@ class Candidate:
     text: str
     tokens: tuple[int, ...]  # Those generated, with EOS unless the text ran to `max_tokens`.
     log_prob: float  # Of those tokens, under the language model, or under the ranker if there is one.
-    score: float  # Their log-probability under guidance.
+    score: float  # What the search maximised. For a sample, its log-probability under guidance.
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from pclanguage.generation.requests import Settings
 from pclanguage.guidance.guide import largest
-from pclanguage.guidance.mask import Mask, Rows
+from pclanguage.guidance.mask import Gains, Mask, Rows
 
 GROUP = 256
 
@@ -33,12 +33,13 @@ class Search(ABC):
     def __init__(self, guide: Mask, rows: Rows, settings: Settings, token_bytes: Sequence[bytes], eos: int) -> None:
         self.guide, self.rows, self.settings = guide, rows, settings
         self.live = [Path(0, (), b"", 0.0, 0.0)]
+        self._scores = torch.zeros(1, device=guide.device)
         self._token_bytes, self._eos = token_bytes, eos
 
     def propose(self, log_probs: Tensor) -> Tensor:
         """[candidate, 4]: a row, a token, and the token's log-probability under guidance and under the model."""
-        scores = self.guide.scores(self.rows, log_probs, self.settings.weight, self.settings.shortlist)
-        parents, tokens, chosen = self._candidates(scores)
+        gains = self.guide.gains(self.rows, log_probs, self.settings.weight, self.settings.shortlist)
+        parents, tokens, chosen = self._candidates(gains)
         return torch.stack([part.double() for part in (parents, tokens, chosen, log_probs[parents, tokens])], dim=1)
 
     def choose(self, proposed: Tensor) -> None:
@@ -49,13 +50,14 @@ class Search(ABC):
         )
         if self.live:
             chosen = torch.tensor([(path.parent, path.tokens[-1]) for path in self.live], device=self.guide.device)
+            self._scores = torch.tensor([path.score for path in self.live], device=self.guide.device)
             self.rows = self.guide.advance(self.rows, *chosen.T.contiguous())
 
     @abstractmethod
     def finished(self) -> list[Path]: ...
 
     @abstractmethod
-    def _candidates(self, scores: Tensor) -> tuple[Tensor, Tensor, Tensor]: ...
+    def _candidates(self, gains: Gains) -> tuple[Tensor, Tensor, Tensor]: ...
 
     @abstractmethod
     def _survivors(self, paths: Iterable[Path]) -> list[Path]: ...
@@ -70,7 +72,10 @@ class Search(ABC):
 
 
 class BeamSearch(Search):
-    """As transformers' with no early stopping, but beams that spell the same text are one."""
+    """As transformers' with no early stopping, but beams that spell the same text are one.
+
+    Renormalising each step makes a keyword that is forced in at the last moment cost nothing, so it is not the default.
+    """
 
     def __init__(
         self, guide: Mask, rows: Rows, settings: Settings, token_bytes: Sequence[bytes], eos: int, rerank: bool
@@ -83,16 +88,17 @@ class BeamSearch(Search):
     def finished(self) -> list[Path]:
         return heapq.nlargest(self.settings.beams, self._finished.values(), key=self._rank)
 
-    def _candidates(self, scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        before = torch.tensor([path.score for path in self.live], device=scores.device)
-        places = largest(scores.add_(before[:, None]).view(1, -1), 2 * self.settings.beams)[0]
-        parents, tokens = places // scores.shape[1], places % scores.shape[1]
-        return parents, tokens, scores[parents, tokens] - before[parents]
+    def _candidates(self, gains: Gains) -> tuple[Tensor, Tensor, Tensor]:
+        scores = gains.values.log_softmax(1) if self.settings.renormalise else gains.values
+        scores = scores if gains.exact is None else scores.gather(1, gains.exact)
+        best = largest((scores + self._scores[:, None]).reshape(1, -1), 2 * self.settings.beams)[0]
+        parents, places = best // scores.shape[1], best % scores.shape[1]
+        return parents, places if gains.exact is None else gains.exact[parents, places], scores[parents, places]
 
     def _survivors(self, paths: Iterable[Path]) -> list[Path]:
         beams = self.settings.beams
         live: dict[bytes, Path] = {}
-        for place, path in enumerate(paths):
+        for place, path in enumerate(sorted(paths, key=lambda path: (-path.score, path.tokens))):
             if not self._ends(path):
                 live.setdefault(path.data, path)
             elif place < beams:
@@ -128,7 +134,8 @@ class Sampling(Search):
         """In the order of the draws, not of their ends, which would favour short texts."""
         return [path for _, path in sorted(self._finished.items())]
 
-    def _candidates(self, scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _candidates(self, gains: Gains) -> tuple[Tensor, Tensor, Tensor]:
+        scores = gains.values.log_softmax(1)
         # The first step has one row for all the draws.
         parents = torch.arange(len(self._numbers), device=scores.device) % len(scores)
         chances = (scores / self.settings.temperature).softmax(1)

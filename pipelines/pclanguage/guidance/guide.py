@@ -15,7 +15,7 @@ import pccore as pc
 from pclanguage.constraints.tokens import TokenAutomaton
 from pclanguage.guidance.dots import gathered_dots
 from pclanguage.guidance.hmm import HMM, linear
-from pclanguage.guidance.mask import Mask, Rows
+from pclanguage.guidance.mask import Gains, Mask, Rows
 from pclanguage.guidance.sharing import shared_rows
 from pclanguage.guidance.table import look_ahead_table
 
@@ -58,20 +58,22 @@ class Guide(Mask):
         """[row]: log P(constraint | text so far)."""
         return self._by_class(rows)[0].logsumexp(1).clamp(max=0)
 
-    def scores(self, rows: Rows, log_probs: Tensor, weight: float | None = None, shortlist: int = 0) -> Tensor:
-        """Equation 5.1, or with a `weight`, 5.2.
+    def gains(self, rows: Rows, log_probs: Tensor, weight: float | None = None, shortlist: int = 0) -> Gains:
+        """Equation 5.1, or with a `weight`, 5.2, over P(constraint | text so far) to the same power.
 
         With a `shortlist`, only that many of the best tokens get a look-ahead of their own. Each other token gets
         that of its class as a whole.
         """
-        if not 0 < shortlist < log_probs.shape[1]:
-            return _combined(log_probs, *self.look_ahead(rows), self.allowed(rows), weight).log_softmax(1)
         joint, marginal, feasible = self._by_class(rows)
-        guess = _floored((joint - marginal) * (1 if weight is None else weight), feasible)
+        power = 1 if weight is None else weight
+        before = (power * joint.logsumexp(1, keepdim=True)).nan_to_num_(FLOOR, FLOOR, FLOOR)
+        if not 0 < shortlist < log_probs.shape[1]:
+            return Gains(_combined(log_probs, *self.look_ahead(rows), self.allowed(rows), weight).sub_(before), None)
+        guess = _floored(power * (joint - marginal), feasible) - before
         scores = guess.index_select(1, self.classes).add_(log_probs)
         tokens = largest(scores, shortlist)
         exact = _combined(log_probs.gather(1, tokens), *self._by_token(rows, tokens), weight)
-        return scores.scatter_(1, tokens, exact).log_softmax(1)
+        return Gains(scores.scatter_(1, tokens, exact - before), tokens)
 
     def look_ahead(self, rows: Rows) -> tuple[Tensor, Tensor]:
         """[row, token]: log P(token, constraint | text so far) and log P(token | text so far).
@@ -124,14 +126,14 @@ def _require_room(states: int, max_tokens: int, hmm: HMM, limit: int) -> None:
 
 
 def largest(values: Tensor, count: int, width: int = 16) -> Tensor:
-    """The places of each row's `count` largest values, best first. They lie in the groups with the largest maxima."""
+    """The places of each row's `count` largest values. They lie in the groups with the largest maxima."""
     groups, places = values.shape[1] // width, torch.arange(width, device=values.device)
     if groups <= 2 * count:
-        return values.topk(min(count, values.shape[1])).indices
+        return values.topk(min(count, values.shape[1]), sorted=False).indices
     best = values[:, : groups * width].unflatten(1, (width, groups)).amax(1).topk(count, sorted=False).indices
     rest = places[: values.shape[1] % width] + groups * width
     chosen = torch.cat([(best[:, :, None] + places * groups).flatten(1), rest.expand(len(values), -1)], dim=1)
-    return chosen.gather(1, values.gather(1, chosen).topk(count).indices)
+    return chosen.gather(1, values.gather(1, chosen).topk(count, sorted=False).indices)
 
 
 def _combined(log_probs: Tensor, joint: Tensor, marginal: Tensor, feasible: Tensor, weight: float | None) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,6 +19,13 @@ class Rows:
     left: int  # Tokens that may still come.
     states: Tensor  # [row], the automaton's.
     beliefs: Tensor  # [row, hidden state]
+
+
+class Gains(NamedTuple):
+    """What each token adds to a text's score. Without being normalised, they add up to a score of the whole text."""
+
+    values: Tensor  # [row, token]
+    exact: Tensor | None  # [row, place]: the tokens whose values are no estimates. None means all.
 
 
 class Mask:
@@ -45,4 +53,7 @@ class Mask:
 
     def scores(self, rows: Rows, log_probs: Tensor, weight: float | None = None, shortlist: int = 0) -> Tensor:
         """[row, token]: the next token's log-probabilities, from the language model's."""
-        return torch.where(self.allowed(rows), log_probs, -torch.inf).log_softmax(1)
+        return self.gains(rows, log_probs, weight, shortlist).values.log_softmax(1)
+
+    def gains(self, rows: Rows, log_probs: Tensor, weight: float | None = None, shortlist: int = 0) -> Gains:
+        return Gains(torch.where(self.allowed(rows), log_probs, -torch.inf), None)
