@@ -46,12 +46,16 @@ def compare(name: str, dtype: str, options: argparse.Namespace) -> Row:
     ours(2), theirs(2)
     runs = {size: timed(theirs, size, options.least, clock) for size in options.batches}
     rate, tokens = timed(ours, options.count, 1, clock)
-    lengths = [(rows != lm.eos).sum(1) for rows in (tokens, np.concatenate([rows for _, rows in runs.values()]))]
+    both = tokens, np.concatenate([rows for _, rows in runs.values()])
+    lengths = [(rows != lm.eos).sum(1) for rows in both]
+    # BPE numbers its rarer tokens later, so a cut-off tail would lower these.
+    highest = [np.where(rows != lm.eos, rows, 0).max(1) for rows in both]
     row: Row = {"dtype": dtype}
     row |= {f"generate, {size}": Figure(own, RATE) for size, (own, _) in runs.items()}
     row |= {"pccore": Figure(rate, RATE), "Ratio": Figure(rate / max(own for own, _ in runs.values()), TIMES, must=2)}
     row["Mean lengths"] = " and ".join(f"{own.mean():.2f}" for own in lengths)
-    return row | {"Lengths alike, p": Figure(stats.ks_2samp(*lengths).pvalue, "{:.2f}")}
+    alike = {"Lengths alike, p": lengths, "Highest ids alike, p": highest}
+    return row | {name: Figure(stats.ks_2samp(*pair).pvalue, "{:.2f}") for name, pair in alike.items()}
 
 
 def main() -> None:

@@ -42,7 +42,7 @@ def corpus(seed, longest):
     def sentence(most):
         return " ".join(rng.choices(words, k=rng.randint(1, most)))
 
-    return [sentence(longest) for _ in range(40)], [[sentence(14) for _ in range(1 + n % 4)] for n in range(40)]
+    return [sentence(longest) for _ in range(200)], [[sentence(14) for _ in range(1 + n % 4)] for n in range(200)]
 
 
 def oracles(texts, references):
@@ -169,11 +169,37 @@ def test_the_command_scores_an_hmm_beside_the_baselines(run, tmp_path, capsys):
 def test_a_supervised_model_is_prompted_and_weighted(run, tiny_folder, tmp_path):
     (tmp_path / "text.txt").write_text("\n".join(item.references[0] for item in ITEMS))
     (tmp_path / "concepts.txt").write_text("\n".join(" ".join(item.keywords) for item in ITEMS))
-    pl.finetune(tiny_folder, "text.txt", "taught", concepts="concepts.txt", epochs=40, learning_rate=1e-2)
-    report = pl.evaluate(run, Task(ITEMS), "report", lm="taught", weights=[0.1, 0.3], **QUICK | {"max_tokens": 20})
+    pl.finetune(tiny_folder, "text.txt", "taught", concepts="concepts.txt", epochs=120, learning_rate=1e-2)
+    options = QUICK | {"max_tokens": 20, "length_penalty": 1, "rerank_penalty": 1}
+    # The HMM is of the untaught model, so only a small weight leaves the taught sentences as they are.
+    report = pl.evaluate(run, Task(ITEMS), "report", lm="taught", weights=[0, 0.1], **options)
     assert report["supervised"] and [row["bleu_4"] for row in report["systems"]] == [100] * 4
     assert (tmp_path / "report/weights.png").exists()
     assert pl.evaluate(run, Task(ITEMS), lm="taught", baselines=[], **QUICK)["systems"][0]["weight"] == 0.3
+
+
+def test_the_command_passes_on_the_settings_of_the_search(run, tmp_path):
+    options = "--beams 2 --max-tokens 8 --no-rerank --renormalise --baselines mask"
+    assert main(f"language evaluate task.json --run {run} --out report {options}".split()) == 0
+    settings = json.loads((tmp_path / "report/scores.json").read_text())["settings"]
+    assert (settings["beams"], settings["rerank"], settings["renormalise"]) == (2, False, True)
+
+
+def test_a_stopped_evaluation_goes_on(run, tmp_path):
+    def stop(name, done, total):
+        if name == "none":
+            raise KeyboardInterrupt
+
+    def blocks(*_):
+        seen.append({file: file.stat().st_ino for file in tmp_path.glob(".report.blocks/*/*")})
+
+    task, seen = Task(ITEMS), []
+    with pytest.raises(KeyboardInterrupt):
+        pl.evaluate(run, task, "report", progress=stop, **QUICK)
+    blocks()
+    assert len(seen[0]) == 3 and not (tmp_path / "report").exists()
+    assert pl.evaluate(run, task, "report", progress=blocks, **QUICK) == pl.evaluate(run, task, **QUICK)
+    assert seen[-1] == seen[0]
 
 
 def test_an_ordered_task_succeeds_and_a_refused_item_fails(run):
@@ -193,6 +219,7 @@ def test_an_ordered_task_succeeds_and_a_refused_item_fails(run):
         ("--run RUN --epochs 7", "not kept epoch 7"),
         ("--run RUN --baselines best", "no baseline 'best'"),
         ("--run RUN --keywords 2", "are given"),
+        ("--run RUN --memory 0", "positive number of GiB"),
     ],
 )
 def test_bad_options_are_refused(run, tmp_path, capsys, options, message):

@@ -51,7 +51,12 @@ def evaluate(
     max_tokens: Annotated[int | None, Option(metavar="N", help="The most tokens in a text (32).")] = None,
     min_tokens: Annotated[int | None, Option(metavar="N", help="The fewest (1).")] = None,
     length_penalty: Annotated[float | None, Option(metavar="X", help="The search's (0.2).")] = None,
+    renormalise: Annotated[bool, Option("--renormalise", help="Normalise each step, as GeLaTo's search does.")] = False,
+    rerank: Annotated[
+        bool | None, Option("--rerank/--no-rerank", help="Order the beams by the language model's probability (on).")
+    ] = None,
     rerank_penalty: Annotated[float | None, Option(metavar="X", help="Re-ranking's length penalty (0).")] = None,
+    memory: Annotated[float | None, Option(metavar="GIB", help="The most for a constraint's table (4).")] = None,
     seed: options.Seed = 0,
     workers: options.Workers = None,
     threads: options.Threads = None,
@@ -82,7 +87,10 @@ def evaluate(
         max_tokens=max_tokens,
         min_tokens=min_tokens,
         length_penalty=length_penalty,
+        renormalise=renormalise or None,
+        rerank=rerank,
         rerank_penalty=rerank_penalty,
+        memory=memory,
         device=device,
         dtype=dtype,
     )
