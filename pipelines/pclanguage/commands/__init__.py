@@ -2,10 +2,10 @@
 
 from pccore.cli import command, command_group
 from pclanguage.commands.distill import distill, export, import_checkpoint, score
+from pclanguage.commands.evaluate import evaluate
 from pclanguage.commands.finetune import finetune
 from pclanguage.commands.generate import generate
 from pclanguage.commands.sample import sample
-from pclanguage.commands.evaluate import evaluate
 
 HELP = """Distil a language model into an HMM, and generate text that always meets its constraints.
 
