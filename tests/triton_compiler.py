@@ -32,7 +32,7 @@ def compile_all(capability, shape, wanted=lambda name: True):
 
     def launch(kernel, grid, *arguments, **options):
         if grid[0] and wanted(kernel.__name__):
-            found = kernel.warmup(*arguments, grid=grid, **options)
+            found = kernel.warmup(*arguments, grid=grid, **options, enable_fp_fusion=True)
             compiled[found.hash] = kernel.__name__, found
 
     launching.launch = launch

@@ -29,7 +29,7 @@ def counts(results: Results, rates: Record | None) -> Table:
     for case, sides in results.items():
         if "launches" not in (cost := sides.get("counts", {})):
             continue
-        moving, computing = cost["bytes"] / limits["bytes"], cost["flops"] / limits["tf32"]
+        moving, computing = cost["bytes"] / limits["bytes"], cost["flops"] / limits["bfloat16"]
         floor = cost["launches"] * card.LAUNCH_SECONDS + max(moving, computing)
         row: Row = {"Case": case, "Edges": Figure(cost["edges"]), "Batch": cost["batch"], "Launches": cost["launches"]}
         figures = {"GB": cost["bytes"] / 1e9, "GFLOP": cost["flops"] / 1e9, "Estimate, ms": 1000 * floor}
@@ -43,7 +43,7 @@ def counts(results: Results, rates: Record | None) -> Table:
         f"{limits['name']}, {'as measured' if rates else 'by its data sheet'}: {limits['bytes'] / 1e12:.2f} TB/s; "
         + ", ".join(f"{kind} {limits[kind] / 1e12:.0f}" for kind in ("bfloat16", "tf32", "float32"))
         + f" TFLOP/s. The estimate is {1e6 * card.LAUNCH_SECONDS:g} µs a launch, plus the longer of moving the bytes "
-        "and doing the arithmetic at the tf32 rate. The shares are of those two rates."
+        "and doing the arithmetic at the bfloat16 rate. The shares are of those two rates."
     )
     return Table("One step of the Triton back end, counted", note, rows)
 

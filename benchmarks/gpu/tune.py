@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import cache
+from itertools import pairwise
 
 import torch
 
@@ -50,13 +51,13 @@ def batch_of(rows) -> Batch:
 
 
 def milliseconds(call: Callable[[], object]) -> float:
-    start, stop = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-    call(), call()
-    start.record()
-    call(), call(), call()
-    stop.record()
-    stop.synchronize()
-    return start.elapsed_time(stop) / 3
+    """The best of a few calls, which follow each other so that the host's time is hidden."""
+    marks = [torch.cuda.Event(enable_timing=True) for _ in range(8)]
+    for mark in marks:
+        call()
+        mark.record()
+    marks[-1].synchronize()
+    return min(start.elapsed_time(stop) for start, stop in pairwise(marks))
 
 
 def parts(work: Work, tiles: Tiles) -> str:

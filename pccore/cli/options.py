@@ -36,6 +36,7 @@ Workers = Annotated[int | None, Option(metavar="N", help="Worker processes. More
 Threads = Annotated[int | None, Option(metavar="N", help="Threads for each worker.")]
 Address = Annotated[str | None, Option(metavar="HOST:PORT", help="Join the Ray cluster at this address.")]
 Device = Annotated[str | None, Option(metavar="NAME", help="cpu, cuda or cuda:N.")]
+Precision = Annotated[str, Option(metavar="NAME", help="Of a GPU's products: float32, bfloat16x3 or bfloat16.")]
 Seed = Annotated[int | None, Option(min=0, max=2**32 - 1, metavar="N", help="The same seed gives the same result.")]
 Force = Annotated[bool, Option("--force", help="Replace the output if it exists.")]
 

@@ -46,6 +46,7 @@ def train(
     threads: options.Threads = None,
     address: options.Address = None,
     device: options.Device = None,
+    precision: options.Precision = "float32",
     seed: options.Seed = None,
     force: Annotated[bool, Option("--force", help="Start the run in RUN again.")] = False,
 ) -> Result:
@@ -70,7 +71,10 @@ def train(
     run.check()
     options.require_writable(out)
 
-    with pc.start_workers(workers, threads=threads, address=address, device=device) as team:
+    with (
+        pc.backend("cuda", precision),
+        pc.start_workers(workers, threads=threads, address=address, device=device) as team,
+    ):
         recipe = pc.Recipe(
             **chosen(model=model, optimizer=optimizer, start=init and pc.load(init)),
             shape=chosen(**shape),

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-import torch
 from torch import Tensor
 
 from pccore.circuit.circuit import Circuit

@@ -97,7 +97,7 @@ def test_the_report_gives_ratios_shares_and_disagreement():
     sides = {"cuda": side(1, -8.01), "torch": side(9, -8.0), "pyjuice": side(3, -8.001), "counts": cost}
     rates = {"name": "A card", "bytes": 1e12, "bfloat16": 2e14, "tf32": 1e14, "float32": 1e13}
     counts, agreement, speed = (table.rows[0] for table in report.tables({"hclt-64": sides}, rates))
-    assert (counts["Bandwidth"].value, counts["Arithmetic"].value) == pytest.approx((0.5, 0.1))
+    assert (counts["Bandwidth"].value, counts["Arithmetic"].value) == pytest.approx((0.5, 0.05))
     assert (agreement["cuda"].holds, agreement["pyjuice"].holds) == ({"must": False}, {"must": True})
     assert (speed["torch / cuda"].value, speed["pyjuice / cuda"].value) == (9, 3)
 

@@ -82,7 +82,7 @@ def test_a_parameter_that_is_not_a_number_shows():
             assert pc.log_prob(circuit.with_parameters(parameters), [[1]]).isnan().all()
 
 
-@pytest.mark.parametrize("seed", [0, 1, *map(slow, range(2, 24 if GPU else 8))])
+@pytest.mark.parametrize("seed", [0, *map(slow, range(1, 24 if GPU else 8))])
 def test_fuzz_with_tiny_parameters(seed):
     circuit = random_circuit(seed, DISCRETE, widest=9, extreme=True, deterministic=seed % 3 == 0)
     assert_agrees(circuit, random_rows(circuit, 130 if GPU else 8, seed, missing=0.1), ALL[1:], width=16)

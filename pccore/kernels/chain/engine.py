@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import torch
@@ -17,6 +18,9 @@ from pccore.kernels.chain.sweeps import Sweeps
 from pccore.kernels.devices import upload
 from pccore.kernels.engine import NO_BLOCKS, Batch, Engine, Update
 
+if TYPE_CHECKING:
+    from pccore.kernels.cuda.engine import CudaEngine
+
 
 def slots_in_pack(states: int, length: int, device: torch.device) -> int:
     """Enough rows for products at full speed. A pass holds four arrays [slot, state]."""
@@ -28,7 +32,8 @@ def slots_in_pack(states: int, length: int, device: torch.device) -> int:
 class ChainEngine(Engine):
     """It computes likelihoods and their flows. The general back end does the rest, and redoes doubtful rows.
 
-    A pass waits for the device once, at its end, to learn whether any row was doubtful.
+    Picking those rows out means waiting for the device. So on a GPU a slow kernel looks for them, until the host hears
+    that there have been some.
     """
 
     def __init__(self, circuit: Circuit, supplied: np.ndarray = NO_BLOCKS) -> None:
@@ -38,10 +43,13 @@ class ChainEngine(Engine):
         self.circuit, self.chain, self.device = circuit, chain, self.parameters.device
         self.totals: Tensor | None = None
         self.redone = False
+        self._unchecked: list[tuple[Batch, Tensor, Tensor | None]] = []
 
     def upward(self, batch: Batch) -> Tensor:
         log_prob = self.swept(batch.rows)
-        if len(redo := _doubtful(log_prob)):
+        if self._trusting(log_prob):
+            self._triton.redo(batch, log_prob)
+        elif len(redo := _doubtful(log_prob)):
             log_prob[redo] = self._general.upward(batch.take(redo))
         return log_prob
 
@@ -52,7 +60,10 @@ class ChainEngine(Engine):
             self.redone |= accumulate
             return self._general.downward(batch, weights, reported, accumulate)
         log_prob = self.swept(batch.rows, weights, downward=True)
-        if len(redo := _doubtful(log_prob)):
+        if self._trusting(log_prob):
+            self._unchecked.append((batch, log_prob.clone(), weights))  # The totals are not yet ready for them.
+            self._triton.redo(batch, log_prob)
+        elif len(redo := _doubtful(log_prob)):
             self.redone, weights = True, None if weights is None else weights[redo]
             log_prob[redo] = self._general.downward(batch.take(redo), weights, reported, accumulate)[0]
         return log_prob, self.parameters.new_empty(0, len(log_prob))
@@ -69,6 +80,8 @@ class ChainEngine(Engine):
     def accumulated(self) -> Tensor:
         totals, self.totals = self._totals(), None
         self.chain.tables(totals).transitions.mul_(self.chain.tables(self.parameters).transitions)
+        while self._unchecked:
+            self._triton.redo(*self._unchecked.pop(), totals)
         return totals.add_(self._general.accumulated()) if self.redone else totals
 
     def choose(self, batch: Batch, key: int, first_row: int) -> tuple[Tensor, Tensor]:
@@ -86,6 +99,20 @@ class ChainEngine(Engine):
     @cached_property
     def _general(self) -> Engine:
         return backends.general_engine(self.circuit, self.supplied)
+
+    @property
+    def _triton(self) -> "CudaEngine":
+        return cast("CudaEngine", self._general)
+
+    def _trusting(self, log_prob: Tensor) -> bool:
+        """Whether to go on without waiting: the latest pass that the device has finished had no doubtful row."""
+        if self.parameters.is_cpu or not hasattr(self._general, "redo"):
+            return False
+        pinned = self.parameters.is_cuda
+        doubted = self.structure.cached(("doubted", self.device), lambda: torch.tensor(False, pin_memory=pinned))
+        trusting = not doubted
+        doubted.copy_(log_prob.isnan().any(), non_blocking=True)
+        return trusting
 
     def _sweeps(self, rows: np.ndarray) -> Iterator[tuple[Tensor, Sweeps]]:
         states, length = self.chain.states, len(self.chain.variables)

@@ -27,7 +27,7 @@ class Operand:
         if self._transposed is not None:
             return [plane.T for plane in self._transposed.planes]
         rest, planes = self.matrix, []
-        if rest.is_cuda and rest.dtype == torch.float32:
+        if not rest.is_cpu and rest.dtype == torch.float32:
             for _ in range(planes_for(card_of(rest.device), chosen().precision)):
                 rest = rest - planes[-1] if planes else rest
                 planes.append(rest.bfloat16())

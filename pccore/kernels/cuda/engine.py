@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pccore.circuit.circuit import Circuit
 from pccore.circuit.structure import ranges
-from pccore.kernels.cuda import launching, reestimation, sampling
+from pccore.kernels.cuda import exact, launching, reestimation, sampling
 from pccore.kernels.cuda.plan import plan_for
 from pccore.kernels.cuda.tiles import Tiles, card_of
 from pccore.kernels.cuda.workspace import Workspace
@@ -40,10 +40,7 @@ class CudaEngine(Engine):
         self, batch: Batch, weights: Tensor | None, reported: np.ndarray, accumulate: bool
     ) -> tuple[Tensor, Tensor]:
         scores, reports = torch.empty(len(batch.rows), dtype=torch.float64, device=self.device), []
-        gain = resident(self.structure, "one", self.device, lambda: np.ones(1))
-        if weights is not None and len(weights):
-            gain = weights.abs().amax(0, keepdim=True).double().clamp(min=1e-300)
-            weights = weights / gain
+        weights, gain = self._at_most_one(weights)
         units, places = self._reported(reported)
         for part, count, space in self._passes(len(scores), batch, weights):
             fresh = self.totals is None
@@ -58,9 +55,18 @@ class CudaEngine(Engine):
             space.redo(self.parameters, count, gain, totals, (report, units))
             scores[part] = space.m.scores[:count]
             reports.append(report)
-        return scores, reports[0] if len(reports) == 1 else torch.cat(
-            [self.parameters.new_empty(len(units), 0), *reports], 1
-        )
+        if len(reports) != 1:
+            reports = [torch.cat([self.parameters.new_empty(len(units), 0), *reports], 1)]
+        return scores, reports[0]
+
+    def redo(self, batch: Batch, scores: Tensor, weights: Tensor | None = None, totals: Tensor | None = None) -> None:
+        """For another back end: replace its NaN `scores`, and add those rows' flows to any `totals`."""
+        (weights, gain), count = self._at_most_one(weights), len(scores)
+        weights = self.parameters.new_ones(count) if weights is None else weights.float()
+        codes, leaves = batch.codes(self.device).T.int().contiguous(), self.parameters[self.structure.edges :]
+        rows = exact.Pass(count, codes, scores.new_empty(0), weights, scores, leaves)
+        with self._on_device():
+            self.workspace().redo(self.parameters, count, None if totals is None else gain, totals, rows=rows)
 
     def accumulated(self) -> Tensor:
         return self._totals(0).to(flow_dtype(self.circuit))
@@ -74,8 +80,8 @@ class CudaEngine(Engine):
             self._read_choices(space, chosen[:, part])
             scores[part] = space.m.scores[:count]
         if len(redo := scores.isnan().nonzero()[:, 0]):
-            exact = TorchEngine(self.circuit, self.supplied, torch.float64)
-            scores[redo], chosen[:, redo] = exact.choose(batch.take(redo.cpu().numpy()), key, first_row)
+            plain = TorchEngine(self.circuit, self.supplied, torch.float64)
+            scores[redo], chosen[:, redo] = plain.choose(batch.take(redo.cpu().numpy()), key, first_row)
         return scores, chosen
 
     def choose_freely(self, count: int, key: int, first_row: int) -> Tensor:
@@ -95,6 +101,13 @@ class CudaEngine(Engine):
     def reestimate(self, flows: Tensor, update: Update) -> tuple[Tensor, Tensor]:
         with self._on_device():
             return reestimation.reestimate(self.structure, self.parameters, flows, update)
+
+    def _at_most_one(self, weights: Tensor | None) -> tuple[Tensor | None, Tensor]:
+        """Row weights over the largest of them, and that one."""
+        if weights is None or not len(weights):
+            return weights, resident(self.structure, "one", self.device, lambda: np.ones(1))
+        gain = weights.abs().amax(0, keepdim=True).double().clamp(min=1e-300)
+        return weights / gain, gain
 
     def _on_device(self) -> torch.cuda.device:
         return torch.cuda.device(self.device if self.device.type == "cuda" else -1)

@@ -11,11 +11,22 @@ from triton.language import tensor
 
 from pccore.circuit.structure import Kind
 from pccore.kernels import graph
-from pccore.kernels.cuda.scaling import INFINITY, LN2, SUPPLIED, TABLE, Memory, power, split, when
+from pccore.kernels.cuda.scaling import INFINITY, LN2, SUPPLIED, TABLE, power, split, when
 from pccore.kernels.graph import Graph
 
 INPUT, SUM, DENSE = tl.constexpr(int(Kind.INPUT)), tl.constexpr(int(Kind.SUM)), tl.constexpr(graph.DENSE)
 UNITS, LINES, EDGES = tl.constexpr(128), tl.constexpr(16), tl.constexpr(32)
+
+
+class Pass(NamedTuple):
+    """The part of a `Memory` that is needed here."""
+
+    stride: Any
+    codes: Any
+    supplied: Any
+    weights: Any
+    scores: Any
+    leaves: Any
 
 
 class Job(NamedTuple):
@@ -38,7 +49,7 @@ class Row(NamedTuple):
 
 @triton.jit(do_not_specialize=["count", "blocks", "widest", "reports", "descend", "accumulate"])
 def redo(
-    m: Memory,
+    m: Pass,
     g: Graph,
     job: Job,
     scratch: tensor,
@@ -85,7 +96,7 @@ def _factor(g: Graph, link: tensor, units: tensor, inside: tensor) -> tensor:
 
 
 @triton.jit
-def _upward(m: Memory, g: Graph, job: Job, row: Row, block: tensor) -> None:
+def _upward(m: Pass, g: Graph, job: Job, row: Row, block: tensor) -> None:
     start, stop = _span(g.unit_start, block)
     kind, size = tl.load(g.kind + block), stop - start
     first_link, last_link = _span(g.child_start, block)
@@ -106,7 +117,7 @@ def _upward(m: Memory, g: Graph, job: Job, row: Row, block: tensor) -> None:
 
 
 @triton.jit
-def _inputs(m: Memory, g: Graph, job: Job, row: Row, block: tensor, units: tensor, size: tensor) -> tensor:
+def _inputs(m: Pass, g: Graph, job: Job, row: Row, block: tensor, units: tensor, size: tensor) -> tensor:
     source, at, inside = tl.load(job.source + block), tl.load(job.source_at + block), units < size
     if source == SUPPLIED:
         logs = tl.load(m.supplied + (at + units) * m.stride + row.number, inside, 0.0) / tl.full((), LN2, tl.float64)
@@ -169,7 +180,7 @@ def _sums(g: Graph, job: Job, row: Row, block: tensor, lines: tensor, inside: te
 
 
 @triton.jit
-def _downward(m: Memory, g: Graph, job: Job, row: Row, block: tensor, accumulate: tensor) -> None:
+def _downward(m: Pass, g: Graph, job: Job, row: Row, block: tensor, accumulate: tensor) -> None:
     start, stop = _span(g.unit_start, block)
     kind, size = tl.load(g.kind + block), stop - start
     if kind == SUM:

@@ -14,7 +14,7 @@ GRAPHS = 8  # That one workspace keeps.
 
 def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: Any) -> None:
     if grid[0]:
-        kernel[grid](*arguments, **options)
+        kernel[grid](*arguments, **options, enable_fp_fusion=True)
 
 
 def constant(tiles: Tiles) -> Tiles:

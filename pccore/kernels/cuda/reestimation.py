@@ -66,7 +66,12 @@ def _table_strips(s: Structure, device: torch.device) -> list[tuple[Tensor, dict
             units = np.diff(s.group_row)[chosen]
             table = np.stack([units, s.parameter_start[chosen], s.flow_start[chosen], s.group_row[chosen]], 1)
             owner, first = pieces(units, lines)
-            shape = {"LINES": lines, "LENGTH": length, "ALIGN": 1 if (table[:, :3] % 4).any() else 4, "num_warps": warps}
+            shape = {
+                "LINES": lines,
+                "LENGTH": length,
+                "ALIGN": 1 if (table[:, :3] % 4).any() else 4,
+                "num_warps": warps,
+            }
             found.append((upload(np.column_stack([table[owner], heights[which][owner], first]), device), shape))
     return found
 

@@ -1,9 +1,9 @@
 """How the kernels hold numbers. A tile is [row, unit], and a buffer [unit, row].
 
 An operation's true values are its float32 `values` times 2 ** `level`, with one float64 level a row. No positive
-number ever becomes zero: it is raised to `FLOOR` times the largest, so zeros are exact. Each row also has a bound on the
-`error` that this has made. Where every positive value dwarfs the bound, the error is within rounding and is forgotten.
-A row that still has one at the root is redone.
+number ever becomes zero: it is raised to `FLOOR` times the largest, so zeros are exact. Each row also has a bound on
+the `error` that this has made. Where every positive value dwarfs the bound, the error is within rounding and is
+forgotten. A row that still has one at the root is redone.
 """
 
 from typing import Any, NamedTuple

@@ -99,8 +99,13 @@ class Workspace:
         gain: Tensor | None = None,
         totals: Tensor | None = None,
         report: tuple[Tensor, Tensor] | None = None,
+        rows: exact.Pass | None = None,
     ) -> None:
-        """With a `gain`, flows too: into `totals`, and of some units into a matrix."""
+        """Those `rows` that scored NaN, by default of the ones loaded.
+
+        With a `gain`, flows too: into `totals`, and of some units into a matrix.
+        """
+        rows = rows or exact.Pass(*(getattr(self.m, name) for name in exact.Pass._fields))
         size = 2 * (self.units + self.widest)
         programs = max(1, min(count, REDO_ROWS, REDO_BYTES // (8 * size)))
         floats, numbers = self._nothing
@@ -111,7 +116,7 @@ class Workspace:
         )
         scratch = torch.empty(programs * size, dtype=torch.float64, device=self.device)
         sizes = count, self.blocks, self.widest, len(job.reported), int(gain is not None), int(totals is not None)
-        launching.launch(exact.redo, (programs,), self.m, self.graph, job, scratch, *sizes, num_stages=1)
+        launching.launch(exact.redo, (programs,), rows, self.graph, job, scratch, *sizes, num_stages=1)
 
     @cached_property
     def _nothing(self) -> tuple[Tensor, Tensor]:
