@@ -68,7 +68,8 @@ def tied_chain(initial: Tensor, transitions: Tensor, emissions: Tensor, length: 
 
 
 def _recognised(s: Structure) -> Chain | None:
-    states, block, variables = int(s.size[0]), s.blocks - 1, []
+    states, block = int(s.size[0]), s.blocks - 1
+    variables: list[int] = []
     if s.family.tolist() != [-1, -1, 0] or not isinstance(s.leaves[0], Categorical) or s.blocks != 3 * s.variables - 1:
         return None
     if s.sparse.any() or s.indexed.any() or (s.size[:-1] != states).any():

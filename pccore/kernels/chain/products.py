@@ -26,7 +26,7 @@ class Operand:
         """Largest first. There are none where tensor cores are not used."""
         if self._transposed is not None:
             return [plane.T for plane in self._transposed.planes]
-        rest, planes = self.matrix, []
+        rest, planes = self.matrix, list[Tensor]()
         if not rest.is_cpu and rest.dtype == torch.float32:
             for _ in range(planes_for(card_of(rest.device), chosen().precision)):
                 rest = rest - planes[-1] if planes else rest

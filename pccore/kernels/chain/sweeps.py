@@ -66,8 +66,8 @@ class Sweeps:
             self.log_prob.masked_fill_((sizes > WEIGHTS[1]) | ((sizes < WEIGHTS[0]) & (sizes > 0)), torch.nan)
         shares = ((1 if weights is None else weights) / self.roots).masked_fill_(self.log_prob.isnan(), 0)
         # Frequent categories are added up apart from `totals`, whose size would swallow their small terms.
-        seen, places = np.unique(self.pack.codes, return_inverse=True)
-        counts, places = values.new_zeros(len(seen), len(initial)), upload(places, self.device)
+        seen, inverse = np.unique(self.pack.codes, return_inverse=True)
+        counts, places = values.new_zeros(len(seen), len(initial)), upload(inverse, self.device)
         flows = torch.outer(shares.to(values.dtype), initial).mul_(values[spans[0]])
         totals.initial.add_(flows.sum(0))
         counts.index_add_(0, places[spans[0]], flows)

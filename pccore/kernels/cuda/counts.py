@@ -53,7 +53,7 @@ def dense_counts(
         x = operand(m, op, codes_of(m, op.variable, rows), a.by, b.by, rows, columns, T)
         above = ratio(m, op, first + tl.arange(0, ROWS)[None, :], units, units < op.units)
         total, rest = multiply(planes(above, T), planes(x, T), total, rest, T)
-    if op.index < 0:
+    if op.listing < 0:
         edge, edges, there = edges_of(m, op, small(square + 1), steps, columns, False, T)
         _deliver(totals + edge, parameters + edge, edges, total + rest, gain, there, alone)
     else:
@@ -67,8 +67,8 @@ def sparse_counts(m: Memory, runs: tensor, parameters: tensor, totals: tensor, g
     op = op_at(m, tl.load(run))
     edges = tl.load(run + 1) + tl.arange(0, EDGES)[None, :]
     there = edges < op.edges
-    columns = tl.load(m.index + op.index + 2 * op.edges + edges, there, 0)
-    units = tl.load(m.index + op.index + 4 * op.edges + edges, there, 0)
+    columns = tl.load(m.index + op.listing + 2 * op.edges + edges, there, 0)
+    units = tl.load(m.index + op.listing + 4 * op.edges + edges, there, 0)
     start, stop = _run(m)
     total = tl.zeros((ROWS, EDGES), tl.float32)
     for first in range(start, stop, ROWS):

@@ -16,7 +16,7 @@ def gather(
     count, places = op.units + op.width, first + tl.arange(0, T.strip)[None, :]
     inside = places < (op.units if UPWARD else op.width)
     line = m.index + op.pattern + (0 if UPWARD else op.units)
-    entries = m.index + op.index + tl.load(line + count + places, inside, 0)
+    entries = m.index + op.listing + tl.load(line + count + places, inside, 0)
     length = tl.load(line + 2 * count + places, inside, 0)
     total = tl.zeros((T.rows, T.strip), tl.float32)
     for step in tl.range(0, tl.load(line + 2 * count + first), num_stages=1, loop_unroll_factor=2):

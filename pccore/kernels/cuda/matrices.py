@@ -75,7 +75,7 @@ def edges_of(
     """For units some `steps` after one: an edge's number, how far past it theirs are, and which of them there are."""
     if SLOTS:
         inside = (unit + steps < op.units) & (columns < op.width)
-        edges = tl.load(m.index + op.index + ((unit + steps) * op.width + columns), inside, -1)
+        edges = tl.load(m.index + op.listing + ((unit + steps) * op.width + columns), inside, -1)
         return op.edge, edges, edges >= 0
     else:
         width = op.width // T.align * T.align
@@ -89,7 +89,7 @@ def pack(m: Memory, squares: tensor, parameters: tensor, T: tl.constexpr) -> Non
     op, steps = op_at(m, tl.load(square)), tl.arange(0, PADDING)[:, None]
     columns = small(square + 2) // PADDING * PADDING + tl.arange(0, T.counted)[None, :]
     for unit in range(small(square + 1), small(square + 1) + T.counted, PADDING):
-        if op.index < 0:
+        if op.listing < 0:
             first, edges, there = edges_of(m, op, unit, steps, columns, False, T)
             weight = tl.load(parameters + first + edges, there, 0.0)
         else:

@@ -34,7 +34,7 @@ class Op(NamedTuple):
     into: int = 0  # ...and whose flows are here.
     shared: int = 0  # Whether others add to those too.
     pattern: int = 0
-    index: int = 0
+    listing: int = 0
     edge: int = 0  # Its first.
     edges: int = 0
     row: int = 0  # Its first, among the rows of parameters.
@@ -136,7 +136,7 @@ class Lowering:
         else:
             table, needs = (child, []) if self.source[child] == TABLE else self._operand(child)
         op = Op(DENSE if pattern.dense else SPARSE, s.size[block], self.values, self.flow_at[block], s.fan_in[block])
-        fields = {"into": into, "shared": shared, "pattern": pattern.at, "index": pattern.index}
+        fields = {"into": into, "shared": shared, "pattern": pattern.at, "listing": pattern.listing}
         span = s.span(group)
         fields |= {"edge": span.start, "edges": span.stop - span.start, "row": s.group_row[group]}
         fields |= {"column": s.column_start[group]} if s.sparse[group] else {}

@@ -14,7 +14,7 @@ SETUP = 4  # What a sparse sum costs before its first edge, in edges of each uni
 class Pattern(NamedTuple):
     dense: bool
     at: int  # Its packed weights if dense, else its lines.
-    index: int  # Its slots if dense, or -1 if no edge is missing; else its entries.
+    listing: int  # Its slots if dense, or -1 if no edge is missing; else its entries.
 
 
 class Patterns:

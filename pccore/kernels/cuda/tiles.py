@@ -29,7 +29,8 @@ def card_of(device: torch.device) -> Card:
     if device.type != "cuda":
         return H100._replace(memory=1 << 30)
     found = torch.cuda.get_device_properties(device)
-    return Card(10 * found.major + found.minor, found.shared_memory_per_block_optin, found.total_memory)
+    shared = found.shared_memory_per_block_optin  # type: ignore[attr-defined]
+    return Card(10 * found.major + found.minor, shared, found.total_memory)
 
 
 @dataclass(frozen=True)

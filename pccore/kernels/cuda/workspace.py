@@ -25,6 +25,10 @@ class Workspace:
     """Hold its `lock` from `load` to the end of a pass. Only the latest two workspaces keep their buffers."""
 
     _latest: deque[weakref.ref["Workspace"]] = deque()  # noqa: RUF012
+    _memory: Memory | None
+    _copies: tuple[Tensor, ...]
+    _owner: object
+    _capacity: int
 
     def __init__(self, s: Structure, plan: Plan, device: torch.device, card: Card) -> None:
         self.plan, self.device, self.most_rows = plan, device, plan.most_rows(card)
@@ -47,7 +51,8 @@ class Workspace:
             self._copies = self._parameter_buffers(parameters)
         if self._memory is None or stride > self._capacity:
             self._memory, self._replays = None, launching.Replays(self.device)
-            self._memory, self._capacity = Memory(0, *self._row_buffers(stride), *self._copies, *self._fixed), stride
+            self._memory = Memory._make([0, *self._row_buffers(stride), *self._copies, *self._fixed])
+            self._capacity = stride
         self.m = m = self._memory._replace(stride=stride)
         if owner is not self._owner:
             m.leaves.copy_(parameters[self.edges :])
@@ -167,8 +172,6 @@ class Workspace:
                 old.lock.release()
 
     def _release(self) -> None:
-        self._memory: Memory | None = None
-        self._copies: tuple[Tensor, ...] = ()
-        self._owner: object = None
+        self._memory, self._copies, self._owner = None, (), None
         self._capacity, self._replays = 0, launching.Replays(self.device)
         self.m = Memory(*[None] * len(Memory._fields))
