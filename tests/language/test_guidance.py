@@ -3,15 +3,19 @@
 import re
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from toy_language import Toy, random_hmm
 
 import pccore as pc
 import pclanguage as pl
+from pclanguage.constraints.tokens import Vocabulary
 from pclanguage.guidance import guide as guide_module
 from pclanguage.guidance.dots import gathered_dots, plain_dots
 from pclanguage.guidance.guide import largest
+from pclanguage.guidance.guides import Guides
+from pclanguage.guidance.hmm import HMM
 
 TOKENS = [" a", "b", " ab", ".", " ", b"\xc3", b"\xa9", " b a", b""]
 
@@ -78,7 +82,7 @@ def test_guidance_equals_brute_force(kind, device):
 @pytest.mark.parametrize("kind", ["cnf", "ban", "count"])
 def test_so_it_does_with_an_absorbing_end_a_least_length_and_large_classes(kind, device, monkeypatch):
     monkeypatch.setattr(guide_module, "SMALL_CLASS", 1)
-    monkeypatch.setattr(guide_module, "PIECE", {device: 8})
+    monkeypatch.setitem(guide_module.PIECE, device, 8)
     monkeypatch.setattr("pclanguage.guidance.hmm.BLOCK", 2)
     tokens = [*TOKENS[:5], "x", "xy", "y", " x"]
     toy = Toy(tokens, random_hmm(10, states=4, seed=1, eos=Toy.eos), device=device)
@@ -142,7 +146,8 @@ def test_shared_rows_are_far_fewer_and_change_little(min_tokens, device):
     )
 
 
-def test_the_cpus_dot_products_are_torchs():
+def test_the_cpus_dot_products_are_torchs(monkeypatch):
+    monkeypatch.setitem(guide_module.PIECE, "cpu", 400)
     torch.manual_seed(0)
     beliefs, emitted, table = torch.rand(3, 37), torch.rand(9, 37), torch.rand(4, 37)
     arguments = beliefs, emitted, torch.randint(9, (3, 5)), table, torch.randint(4, (3, 5))
@@ -170,6 +175,24 @@ def test_a_step_never_waits_for_the_gpu():
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert found.is_cuda and found.isfinite().all()
+
+
+@pytest.mark.full
+def test_emissions_past_the_offset_2_to_the_31():
+    if psutil.virtual_memory().total < 12e9:
+        pytest.skip("needs 12 GB of memory, which it reserves and does not use")
+    states = 2048
+    small = Toy(TOKENS, random_hmm(len(TOKENS) + 1, states))
+    used = np.r_[0, 1, 2**31 // states + np.arange(len(small.spelt) - 2)]
+    spelt, emissions = np.full(used[-1] + 1, b"", object), np.zeros((used[-1] + 1, states), np.float32)
+    spelt[used], emissions[used] = np.array(small.spelt, object), small.parameters[2]
+    vocabulary, chain = Vocabulary(spelt, Toy.eos), (torch.from_numpy(part).float() for part in small.parameters[:2])
+    large = Guides(vocabulary, HMM(*chain, torch.from_numpy(emissions), vocabulary), small.device)
+    one, other = (guides.get(KINDS["cnf"][0], 4) for guides in (small.guides, large))
+    rows, log_probs = small.rows(other, [used[small.ids(" ab", ".")]]), torch.zeros(1, len(spelt))
+    for shortlist in 0, 20:
+        found = other.scores(rows, log_probs, shortlist=shortlist)[0, used].exp()
+        np.testing.assert_allclose(found, small.next_token(one, " ab", "."), rtol=1e-4)
 
 
 def test_a_table_past_the_memory_limit_is_refused_and_the_cache_is_bounded():

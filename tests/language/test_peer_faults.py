@@ -1,6 +1,7 @@
 """Faults of Ctrl-G and GeLaTo, which this package must not have.
 
-Ctrl-G's 7th and GeLaTo's 3rd need a language model, and are in test_generation.py.
+Ctrl-G's 7th and GeLaTo's 3rd need a language model, and are in test_generation.py. GeLaTo's 4th, that it cannot
+print ROUGE, is in test_evaluate.py's test of the command.
 """
 
 import numpy as np

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+PIECE = {"cpu": 1 << 19, "cuda": 1 << 26}  # Numbers gathered at once: what stays in a core's cache, or fills a GPU.
+
 
 def gathered_dots(beliefs: Tensor, emitted: Tensor, events: Tensor, table: Tensor, rows: Tensor) -> Tensor:
     """[2, row, event]: the sums of `beliefs * emitted[events] * table[rows]`, and of `beliefs * emitted[events]`."""
@@ -19,9 +21,12 @@ def gathered_dots(beliefs: Tensor, emitted: Tensor, events: Tensor, table: Tenso
 
 
 def plain_dots(beliefs: Tensor, emitted: Tensor, events: Tensor, table: Tensor, rows: Tensor) -> Tensor:
-    terms = functional.embedding(events, emitted).mul_(beliefs[:, None])
-    alone = terms.sum(2)
-    return torch.stack([terms.mul_(functional.embedding(rows, table)).sum(2), alone])
+    found, size = [], max(PIECE[beliefs.device.type] // (events.shape[1] * beliefs.shape[1]), 1)
+    for belief, own, lines in zip(beliefs.split(size), events.split(size), rows.split(size), strict=True):
+        terms = functional.embedding(own, emitted).mul_(belief[:, None])
+        alone = terms.sum(2)
+        found.append(torch.stack([terms.mul_(functional.embedding(lines, table)).sum(2), alone]))
+    return torch.cat(found, 1)
 
 
 @numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})

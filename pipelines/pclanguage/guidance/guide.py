@@ -13,7 +13,7 @@ from torch import Tensor
 
 import pccore as pc
 from pclanguage.constraints.tokens import TokenAutomaton
-from pclanguage.guidance.dots import gathered_dots
+from pclanguage.guidance.dots import PIECE, gathered_dots
 from pclanguage.guidance.hmm import HMM, linear
 from pclanguage.guidance.mask import Gains, Mask, Rows
 from pclanguage.guidance.sharing import shared_rows
@@ -21,7 +21,6 @@ from pclanguage.guidance.table import look_ahead_table
 
 FLOOR = -1e4  # The log-probability of what the automaton allows and the HMM does not.
 SMALL_CLASS = 16
-PIECE = {"cpu": 1 << 19, "cuda": 1 << 26}  # Numbers gathered at once: what stays in a core's cache, or fills a GPU.
 
 
 class Guide(Mask):
