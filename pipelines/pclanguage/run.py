@@ -59,8 +59,8 @@ class Distilled:
 
     def unrolled(self, length: int) -> pc.Circuit:
         """The same HMM, as a circuit over `length` tokens."""
-        shapes = (table.to("meta") for table in (self.initial, self.transitions, self.emissions))
-        structure = pc.tied_chain(*shapes, length=length, fixed=True).structure  # type: ignore[misc]
+        initial, transitions, emissions = (table.to("meta") for table in pc.chain_tables(self.circuit))
+        structure = pc.tied_chain(initial, transitions, emissions, length, fixed=True).structure
         return pc.Circuit(structure, self.circuit.parameters)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:

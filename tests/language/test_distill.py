@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.cluster.vq import kmeans2
+from toy_language import random_hmm
 
 import pccore as pc
 import pclanguage as pl
@@ -120,6 +121,37 @@ def test_dead_states_and_unseen_tokens_give_no_nan(tiny_lm, tmp_path, device):
     assert pc.log_prob(made.hmm.circuit, unseen).isfinite().all()
 
 
+def test_a_known_hmm_is_found_from_vectors_that_hint_at_its_states(tmp_path, device):
+    random, (count, length, states, eos) = np.random.default_rng(0), (20_000, 8, 5, 3)
+    initial, transitions, emissions = random_hmm(40, states, eos=eos)
+    paths = [(random.random((count, 1)) > initial.cumsum()).sum(1)]
+    for _ in range(length - 1):
+        paths.append((random.random((count, 1)) > transitions[paths[-1]].cumsum(1)).sum(1))
+    path = np.stack(paths, 1)
+    tokens = (random.random((count, length, 1)) > emissions.T[path].cumsum(2)).sum(2).astype(np.int32)
+    truth = pc.tied_chain(*map(torch.from_numpy, (initial, transitions, emissions)), length)
+    samples = pl.Samples(tmp_path, "known", "", "float32", "", 40, eos, length, 0, [""], count, count, 1)
+    samples.write("tokens", 0, tokens=tokens, log_prob=pc.log_prob(truth, tokens).numpy())
+    hints = np.eye(states)[path[tokens != eos]]
+    samples.write("hidden", 0, hidden=(hints + random.normal(0, 0.3, hints.shape)).astype(np.float16))
+    unigram, found = (
+        pl.distill(samples, tmp_path / str(size), states=size, epochs=4, held_out=4000, device=device).held_out
+        for size in (2, 9)
+    )
+    assert found.lm_log_likelihood - found.log_likelihood < 0.25 * (found.lm_log_likelihood - unigram.log_likelihood)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_fresh_samples_and_then_text_on_the_device(samples, tmp_path, device, dtype):
+    placed = {"device": device, "dtype": dtype}
+    made = pl.distill(samples, tmp_path / "run", fresh=100, **SMALL | placed | {"states": 512, "epochs": 2})
+    on_the_cpu = np.mean([forward(made.hmm, row) for row in all_tokens(samples)[-50:]])
+    assert made.held_out.log_likelihood == pytest.approx(on_the_cpu, rel=1e-5)
+    generator = pl.Generator(tmp_path / "run", **placed)
+    assert generator.guides.hmm.emissions.device.type == device
+    assert "dog" in generator.text(pl.keywords("dog", False, case="exact"), beams=2, max_tokens=4)
+
+
 class Stop(Exception):
     pass
 
@@ -203,7 +235,7 @@ def test_unsuitable_samples_are_refused(make_tiny_model, made, tmp_path):
 def test_the_memory_that_large_models_need():
     assert room.needs(4096, 50_257, 32 * 8_000_000, gpu=False, on_ray=False).driver < 24e9
     assert room.needs(4096, 50_257, 32 * 8_000_000, gpu=True, on_ray=False).worker < 24e9
-    assert room.needs(32_768, 50_257, 32 * 8_000_000, gpu=True, on_ray=False).worker < 80e9
+    assert room.needs(32_768, 50_257, 32 * 8_000_000, gpu=True, on_ray=True).worker < 80e9
 
 
 def command(*arguments):

@@ -37,6 +37,7 @@ def distill(
     dtype: Annotated[
         str | None, Option(metavar="NAME", help="For k-means and fresh samples: float32, bfloat16 or float16.")
     ] = None,
+    precision: options.Precision = "float32",
     force: Annotated[bool, Option("--force", help="Start the run in RUN again.")] = False,
 ) -> Result:
     """Learn an HMM from samples of a language model. If it is stopped, the same command goes on from there.
@@ -50,6 +51,7 @@ def distill(
     settings = options.chosen(epochs=epochs, fresh=fresh, held_out=held_out, iterations=iterations, seed=seed)
     settings |= options.chosen(batch_size=batch_size, step=step, smoothing=smoothing, device=device, dtype=dtype)
     with (
+        pc.backend("cuda", precision),
         pc.start_workers(workers, threads=threads, address=address, device=device) as team,
         progress_bar("Reading the samples") as bar,
     ):

@@ -88,10 +88,11 @@ def labels(points: Points, centres: np.ndarray, workers: pc.Workers) -> Iterator
 
 
 def _some_points(points: Points, count: int, seed: int, shard: int) -> np.ndarray:
+    assert points.moments is not None
     total, step = int((points.tokens(shard) != points.samples.eos).sum()), 4096
     chosen = torch.from_numpy(np.random.default_rng([seed, shard]).permutation(total) < count)
     parts = [part[own].cpu() for part, own in zip(points.read(shard, step), chosen.split(step), strict=False)]
-    return torch.cat([torch.empty(0, 2 * np.shape(points.moments)[1]), *parts]).numpy()
+    return torch.cat([torch.empty(0, points.moments.size), *parts]).numpy()
 
 
 def _totals(points: Points, centres: np.ndarray, shards: range) -> tuple[np.ndarray, np.ndarray]:

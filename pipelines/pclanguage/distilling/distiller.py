@@ -104,7 +104,7 @@ def distill(
                 valid,
                 optimizer=em,
                 epochs=epochs,
-                fresh=drawn and partial(drawn.rows, progress=partial(progress, "Sampling")),
+                fresh=partial(drawn.rows, progress=partial(progress, "Sampling")) if drawn else None,
                 seed=seed,
                 workers=team,
                 callbacks=[*keeping, *callbacks],
@@ -139,7 +139,7 @@ def _kept_rows(samples: Samples, held_out: int | None) -> int:
 
 def _identity(samples: Samples) -> str:
     facts = [samples.weights, samples.fingerprint, samples.seed, samples.prompts, samples.hidden_shards]
-    checksum = zlib.crc32(samples.tokens(0), zlib.crc32(repr(facts).encode()))
+    checksum = zlib.crc32(samples.tokens(0).data, zlib.crc32(repr(facts).encode()))
     return f"{len(samples):,} sequences with the checksum {checksum:08x}"
 
 

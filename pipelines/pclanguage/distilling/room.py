@@ -35,7 +35,8 @@ class Room(NamedTuple):
 def needs(states: int, vocabulary: int, tokens: int, *, gpu: bool, on_ray: bool) -> Needs:
     """For `tokens` stored tokens, padding included."""
     vector = 4 * states * (states + 1 + vocabulary)
-    sweeps = 5 * 4 * min(states * (1 << 16 if gpu else 1 << 13), 1 << (29 if gpu else 26))
+    # Arrays [slot, state] of one pack. A GPU also splits them, and the transitions, into bfloat16 planes.
+    sweeps = 9 * 4 * min(states << 16, 1 << 29) + 14 * states**2 if gpu else 5 * 4 * min(states << 13, 1 << 26)
     data = 3 * 4 * tokens
     if on_ray:
         return Needs((TRAINER + 2) * vector + data, (ACTOR + 1) * vector + sweeps, ON_DISK * vector)
