@@ -64,7 +64,7 @@ def load_language_model(
     if isinstance(name, LanguageModel):
         if device is None and dtype is None:
             return name
-        name, device, dtype = name.name, device or name.device, dtype or name.dtype
+        return load_language_model(name.name, device=device or name.device, dtype=dtype or name.dtype)
     place = pc.usable_device(None if device is None else str(device))
     name = full_name(name)
     model, tokenizer = pretrained(name, dtype_of(dtype))
@@ -122,7 +122,7 @@ def pretrained(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
     transformers.logging.disable_progress_bar()
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        model, found = transformers.AutoModelForCausalLM.from_pretrained(
+        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             name, dtype=dtype, use_safetensors=True, trust_remote_code=False, output_loading_info=True
         )
     except Exception as error:  # The hub, safetensors and tokenizers each have errors of their own.
@@ -131,6 +131,7 @@ def pretrained(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
             f"Cannot load the language model {name}: {cause}. Give the name of a causal model on the Hugging Face "
             "hub, such as openai-community/gpt2, or a folder with its safetensors weights and its tokenizer."
         ) from None
+    model, found = loaded
     if found["missing_keys"]:
         raise pc.InputError(f"{name} has no weights for {min(found['missing_keys'])}. Give a whole causal model.")
     return model.eval(), tokenizer

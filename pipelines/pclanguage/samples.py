@@ -1,4 +1,4 @@
-"""A folder of samples: Arrow shards and a manifest, described in docs/language.md."""
+"""A folder of samples: Arrow shards and a manifest, described in docs/formats.md."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ class Samples:
     def _checksum(self, shard: int, values: np.ndarray) -> str:
         """It also covers where the values belong, so that no shard passes for another."""
         place = [self.weights, self.fingerprint, self.seed, self.length, shard, self.rows(shard)]
-        return str(zlib.crc32(np.ascontiguousarray(values), zlib.crc32(json.dumps(place).encode())))
+        return str(zlib.crc32(np.ascontiguousarray(values).data, zlib.crc32(json.dumps(place).encode())))
 
     def _read(self, kind: str, shard: int, name: str) -> np.ndarray:
         self.rows(shard)

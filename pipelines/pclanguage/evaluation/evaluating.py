@@ -115,8 +115,8 @@ def _systems(run: Path, weights: Sequence[float], epochs: Sequence[int], baselin
     systems = [System(f"hmm-weight-{weight:g}", "hmm", weight) for weight in weights] or [System("hmm", "hmm")]
     if epochs:
         likelihoods = {record["epoch"]: record["valid_log_likelihood"] for record in pc.RunFolder(run).read_history()}
-        weight = systems[0].weight
-        systems = [System(f"hmm-epoch-{epoch}", "hmm", weight, epoch, likelihoods.get(epoch)) for epoch in epochs]
+        only = systems[0].weight
+        systems = [System(f"hmm-epoch-{epoch}", "hmm", only, epoch, likelihoods.get(epoch)) for epoch in epochs]
     for system in systems:
         if not _folder(run, system).is_dir():
             raise pc.InputError(f"{run} has not kept epoch {system.epoch}. Distil with --keep-epochs, for that long.")
