@@ -13,9 +13,9 @@ import pclanguage as pl
 from pclanguage.constraints.tokens import Vocabulary
 from pclanguage.guidance import guide as guide_module
 from pclanguage.guidance.dots import gathered_dots, plain_dots
-from pclanguage.guidance.guide import largest
 from pclanguage.guidance.guides import Guides
 from pclanguage.guidance.hmm import HMM
+from pclanguage.guidance.shortlist import largest, shortlisted
 
 TOKENS = [" a", "b", " ab", ".", " ", b"\xc3", b"\xa9", " b a", b""]
 
@@ -129,6 +129,13 @@ def test_a_shortlist_is_exact_among_its_tokens_and_rules_out_the_same(weight, de
     assert (exact.exp() - short.exp()).abs().sum(1).max() < (0.01 if weight is None else 0.05)
 
 
+def test_a_masks_shortlist_changes_nothing(device):
+    toy = Toy(TOKENS, device=device)
+    mask = toy.guides.get(KINDS["cnf"][0], 3, mask=True)
+    rows, log_probs = toy.rows(mask, [toy.ids(" a"), toy.ids(".")]), torch.randn(2, len(toy.spelt), device=device)
+    assert torch.equal(mask.scores(rows, log_probs, shortlist=3), mask.scores(rows, log_probs))
+
+
 @pytest.mark.parametrize("min_tokens", [0, 7])
 def test_shared_rows_are_far_fewer_and_change_little(min_tokens, device):
     names = ["cat", "dog", "frisbee"]
@@ -159,6 +166,17 @@ def test_largest_is_topk(size, device):
     values = torch.randn(3, size, generator=torch.Generator().manual_seed(0)).to(device)
     values[0, -1] = 9
     assert torch.equal(largest(values, 4).sort().values, values.topk(4).indices.sort().values)
+
+
+@pytest.mark.parametrize("count", [1, 6, 150, 199])
+def test_a_shortlist_holds_the_best_tokens_once_each_even_if_few_are_feasible(count, device):
+    torch.manual_seed(0)
+    log_probs, by_class, classes = torch.randn(3, 200), torch.randn(3, 5), torch.randint(5, (200,))
+    by_class[1, 1:] = by_class[2] = -torch.inf
+    tokens = shortlisted(log_probs.to(device), by_class.to(device), classes.to(device), count).cpu()
+    values = log_probs + by_class[:, classes]
+    assert torch.equal(values.gather(1, tokens).sort(descending=True).values, values.topk(count).values)
+    assert [len(row.unique()) for row in tokens] == [count] * 3
 
 
 @pytest.mark.gpu

@@ -13,8 +13,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from pclanguage.generation.requests import Settings
-from pclanguage.guidance.guide import largest
 from pclanguage.guidance.mask import Gains, Mask, Rows
+from pclanguage.guidance.shortlist import largest
 
 GROUP = 256
 
@@ -39,7 +39,7 @@ class Search(ABC):
     def propose(self, log_probs: Tensor) -> Tensor:
         """[candidate, 4]: a row, a token, and the token's log-probability under guidance and under the model."""
         gains = self.guide.gains(self.rows, log_probs, self.settings.weight, self.settings.shortlist)
-        parents, tokens, chosen = self._candidates(gains)
+        parents, tokens, chosen = self._candidates(gains, log_probs)
         return torch.stack([part.double() for part in (parents, tokens, chosen, log_probs[parents, tokens])], dim=1)
 
     def choose(self, proposed: Tensor) -> None:
@@ -57,7 +57,7 @@ class Search(ABC):
     def finished(self) -> list[Path]: ...
 
     @abstractmethod
-    def _candidates(self, gains: Gains) -> tuple[Tensor, Tensor, Tensor]: ...
+    def _candidates(self, gains: Gains, log_probs: Tensor) -> tuple[Tensor, Tensor, Tensor]: ...
 
     @abstractmethod
     def _survivors(self, paths: Iterable[Path]) -> list[Path]: ...
@@ -88,12 +88,13 @@ class BeamSearch(Search):
     def finished(self) -> list[Path]:
         return heapq.nlargest(self.settings.beams, self._finished.values(), key=self._rank)
 
-    def _candidates(self, gains: Gains) -> tuple[Tensor, Tensor, Tensor]:
-        scores = gains.values.log_softmax(1) if self.settings.renormalise else gains.values
-        scores = scores if gains.exact is None else scores.gather(1, gains.exact)
+    def _candidates(self, gains: Gains, log_probs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        scores = gains.values
+        if self.settings.renormalise:
+            scores = scores - self.guide.spread(gains, log_probs).logsumexp(1, keepdim=True)
         best = largest((scores + self._scores[:, None]).reshape(1, -1), 2 * self.settings.beams)[0]
         parents, places = best // scores.shape[1], best % scores.shape[1]
-        return parents, places if gains.exact is None else gains.exact[parents, places], scores[parents, places]
+        return parents, places if gains.tokens is None else gains.tokens[parents, places], scores[parents, places]
 
     def _survivors(self, paths: Iterable[Path]) -> list[Path]:
         beams = self.settings.beams
@@ -134,8 +135,8 @@ class Sampling(Search):
         """In the order of the draws, not of their ends, which would favour short texts."""
         return [path for _, path in sorted(self._finished.items())]
 
-    def _candidates(self, gains: Gains) -> tuple[Tensor, Tensor, Tensor]:
-        scores = gains.values.log_softmax(1)
+    def _candidates(self, gains: Gains, log_probs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        scores = self.guide.spread(gains, log_probs).log_softmax(1)
         # The first step has one row for all the draws.
         parents = torch.arange(len(self._numbers), device=scores.device) % len(scores)
         chances = (scores / self.settings.temperature).softmax(1)

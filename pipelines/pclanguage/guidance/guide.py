@@ -17,6 +17,7 @@ from pclanguage.guidance.dots import PIECE, gathered_dots
 from pclanguage.guidance.hmm import HMM, linear
 from pclanguage.guidance.mask import Gains, Mask, Rows
 from pclanguage.guidance.sharing import shared_rows
+from pclanguage.guidance.shortlist import shortlisted
 from pclanguage.guidance.table import look_ahead_table
 
 FLOOR = -1e4  # The log-probability of what the automaton allows and the HMM does not.
@@ -67,12 +68,11 @@ class Guide(Mask):
         power = 1 if weight is None else weight
         before = (power * joint.logsumexp(1, keepdim=True)).nan_to_num_(FLOOR, FLOOR, FLOOR)
         if not 0 < shortlist < log_probs.shape[1]:
-            return Gains(_combined(log_probs, *self.look_ahead(rows), self.allowed(rows), weight).sub_(before), None)
-        guess = _floored(power * (joint - marginal), feasible) - before
-        scores = guess.index_select(1, self.classes).add_(log_probs)
-        tokens = largest(scores, shortlist)
+            return Gains(_combined(log_probs, *self.look_ahead(rows), self.allowed(rows), weight).sub_(before))
+        others = _floored(power * (joint - marginal), feasible) - before
+        tokens = shortlisted(log_probs, others, self.classes, shortlist)
         exact = _combined(log_probs.gather(1, tokens), *self._by_token(rows, tokens), weight)
-        return Gains(scores.scatter_(1, tokens, exact - before), tokens)
+        return Gains(exact - before, tokens, others)
 
     def look_ahead(self, rows: Rows) -> tuple[Tensor, Tensor]:
         """[row, token]: log P(token, constraint | text so far) and log P(token | text so far).
@@ -122,17 +122,6 @@ def _require_room(states: int, max_tokens: int, hmm: HMM, limit: int) -> None:
             f"{hmm.states:,} hidden states), and the limit is {limit / 2**30:.3g}. "
             "Use fewer keywords or tokens, or raise --memory (memory=)."
         )
-
-
-def largest(values: Tensor, count: int, width: int = 16) -> Tensor:
-    """The places of each row's `count` largest values. They lie in the groups with the largest maxima."""
-    groups, places = values.shape[1] // width, torch.arange(width, device=values.device)
-    if groups <= 2 * count:
-        return values.topk(min(count, values.shape[1]), sorted=False).indices
-    best = values[:, : groups * width].unflatten(1, (width, groups)).amax(1).topk(count, sorted=False).indices
-    rest = places[: values.shape[1] % width] + groups * width
-    chosen = torch.cat([(best[:, :, None] + places * groups).flatten(1), rest.expand(len(values), -1)], dim=1)
-    return chosen.gather(1, values.gather(1, chosen).topk(count, sorted=False).indices)
 
 
 def _combined(log_probs: Tensor, joint: Tensor, marginal: Tensor, feasible: Tensor, weight: float | None) -> Tensor:

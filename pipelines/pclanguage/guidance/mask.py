@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from pclanguage.constraints.tokens import TokenAutomaton
+from pclanguage.guidance.shortlist import shortlisted
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,9 @@ class Rows:
 class Gains(NamedTuple):
     """What each token adds to a text's score. Without being normalised, they add up to a score of the whole text."""
 
-    values: Tensor  # [row, token]
-    exact: Tensor | None  # [row, place]: the tokens whose values are no estimates. None means all.
+    values: Tensor  # [row, place]
+    tokens: Tensor | None = None  # [row, place]: a shortlist. None means every token, in order.
+    others: Tensor | None = None  # [row, class]: what any other token adds to the language model's log-probability.
 
 
 class Mask:
@@ -49,11 +51,24 @@ class Mask:
 
     def allowed(self, rows: Rows) -> Tensor:
         """[row, token]"""
-        return self.feasible[rows.left - 1][self.moves[rows.states]].index_select(1, self.classes)
+        return self._allowed_classes(rows).index_select(1, self.classes)
 
     def scores(self, rows: Rows, log_probs: Tensor, weight: float | None = None, shortlist: int = 0) -> Tensor:
         """[row, token]: the next token's log-probabilities, from the language model's."""
-        return self.gains(rows, log_probs, weight, shortlist).values.log_softmax(1)
+        return self.spread(self.gains(rows, log_probs, weight, shortlist), log_probs).log_softmax(1)
 
     def gains(self, rows: Rows, log_probs: Tensor, weight: float | None = None, shortlist: int = 0) -> Gains:
-        return Gains(torch.where(self.allowed(rows), log_probs, -torch.inf), None)
+        if not 0 < shortlist < log_probs.shape[1]:
+            return Gains(torch.where(self.allowed(rows), log_probs, -torch.inf))
+        others = self._allowed_classes(rows).to(log_probs).log()
+        tokens = shortlisted(log_probs, others, self.classes, shortlist)
+        return Gains(log_probs.gather(1, tokens) + others.gather(1, self.classes.take(tokens)), tokens, others)
+
+    def spread(self, gains: Gains, log_probs: Tensor) -> Tensor:
+        """[row, token]: the gains of the shortlist, and of all the others."""
+        if gains.tokens is None or gains.others is None:
+            return gains.values
+        return gains.others.index_select(1, self.classes).add_(log_probs).scatter_(1, gains.tokens, gains.values)
+
+    def _allowed_classes(self, rows: Rows) -> Tensor:
+        return self.feasible[rows.left - 1][self.moves[rows.states]]
