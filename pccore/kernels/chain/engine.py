@@ -26,7 +26,7 @@ def slots_in_pack(states: int, length: int, device: torch.device) -> int:
     """Enough rows for products at full speed. A pass holds four arrays [slot, state]."""
     if device.type == "cpu":
         return max(min(256 * length, (1 << 26) // states), length)
-    return max(min(2048 * length, (1 << 29) // states), length)
+    return max(min(2048 * length, (1 << 28) // states), length)
 
 
 class ChainEngine(Engine):
