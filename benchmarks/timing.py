@@ -3,8 +3,10 @@
 import statistics
 import time
 from collections.abc import Callable
+from typing import TypeVar
 
 Call = Callable[[], object]
+Key = TypeVar("Key")
 
 
 def seconds_of(call: Call) -> float:
@@ -16,6 +18,15 @@ def seconds_of(call: Call) -> float:
 def best_seconds(call: Call, budget: float, *, warm: bool = False) -> float:
     """For calls that do the same work each time, which a shared machine can only slow down."""
     return min(_repeated(call, budget, warm))
+
+
+def best_in_turns(calls: dict[Key, Call], budget: float) -> dict[Key, float]:
+    """The best time of each. They take short turns, so that a slow spell of the machine falls on all of them."""
+    best = {key: seconds_of(call) for key, call in calls.items()}
+    began, turns = time.perf_counter(), 0
+    while turns < 3 or time.perf_counter() - began < budget * len(calls):
+        best, turns = {key: min(best[key], seconds_of(call)) for key, call in calls.items()}, turns + 1
+    return best
 
 
 def median_seconds(call: Call, budget: float) -> float:

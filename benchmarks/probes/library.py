@@ -2,6 +2,8 @@
 
 import tempfile
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +13,28 @@ import torch
 import pccore as pc
 from benchmarks import simulation
 from benchmarks.settings import PASSES, Case
-from benchmarks.timing import best_seconds
+from benchmarks.timing import Call, best_in_turns, best_seconds
 
 
 def speeds(*fields: Any) -> list[dict[str, float]]:
-    """On one thread and on two. They take turns, so that a slow spell of the machine falls on both."""
+    """On one thread; on two; and of two separate calls at once, which is all that the machine's second core gives."""
     case = Case(*fields)
     circuit, rows = trained(case, epochs=1)
-    found = [rates(circuit, rows, case, ["sampling"]) | {"parameters": circuit.parameter_count}, {}]
-    for _ in range(3):
-        for threads, best in enumerate(found, 1):
+    found = [rates(circuit, rows, case, ["sampling"]) | {"parameters": circuit.parameter_count}, {}, {}]
+    with ThreadPoolExecutor(1) as other:
+
+        def run(call: Call, threads: int, twice: bool) -> None:
             torch.set_num_threads(threads)
-            for task, rate in rates(circuit, rows, case._replace(seconds=case.seconds / 2), PASSES).items():
-                best[task] = max(rate, best.get(task, 0))
+            beside = twice and other.submit(run, call, threads, False)
+            call()
+            if beside:
+                beside.result()
+
+        for task in PASSES:
+            call = calls(circuit, rows, case)[task]
+            ways = {0: partial(run, call, 1, False), 1: partial(run, call, 2, False), 2: partial(run, call, 1, True)}
+            for way, seconds in best_in_turns(ways, 1.5 * case.seconds).items():
+                found[way][task] = len(rows) * (2 if way == 2 else 1) / seconds
     return found
 
 
@@ -35,11 +46,10 @@ def pruning(*fields: Any) -> dict[str, dict[str, float]]:
         "by flow": pc.prune(dense, pc.flow_importance(dense, rows), 0.8),
         "at random": pc.prune(dense, pc.random_importance(dense), 0.8),
     }
-    # The circuits take turns, so that a slow spell of the machine falls on all of them.
-    tasks, brief = PASSES, case._replace(seconds=case.seconds / 3)
-    turns = [{name: rates(circuit, rows, brief, tasks) for name, circuit in circuits.items()} for _ in range(3)]
+    each = {(name, task): calls(circuit, rows, case)[task] for name, circuit in circuits.items() for task in PASSES}
+    seconds = best_in_turns(each, case.seconds)
     return {
-        name: {task: max(turn[name][task] for turn in turns) for task in tasks}
+        name: {task: len(rows) / seconds[name, task] for task in PASSES}
         | {"edges": circuit.edges, "bytes": _bytes(circuit)}
         for name, circuit in circuits.items()
     }
@@ -56,16 +66,20 @@ def trained(case: Case, epochs: int) -> tuple[pc.Circuit, np.ndarray]:
     return pc.fit(untrained(rows, case.states, case.categories), rows, epochs=epochs), rows
 
 
-def rates(circuit: pc.Circuit, rows: np.ndarray, case: Case, tasks: Iterable[str]) -> dict[str, float]:
-    """Rows a second."""
-    calls = {
+def calls(circuit: pc.Circuit, rows: np.ndarray, case: Case) -> dict[str, Call]:
+    return {
         "likelihood": lambda: pc.log_prob(circuit, rows),
         "flows": lambda: pc.flows(circuit, rows),
         "EM step": lambda: pc.fit(circuit, rows, optimizer=pc.EM(), epochs=1),
         "sampling": lambda: pc.sample(circuit, case.samples, seed=0),
     }
+
+
+def rates(circuit: pc.Circuit, rows: np.ndarray, case: Case, tasks: Iterable[str]) -> dict[str, float]:
+    """Rows a second."""
+    each = calls(circuit, rows, case)
     return {
-        task: (case.samples if task == "sampling" else len(rows)) / best_seconds(calls[task], case.seconds)
+        task: (case.samples if task == "sampling" else len(rows)) / best_seconds(each[task], case.seconds)
         for task in tasks
     }
 

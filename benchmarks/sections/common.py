@@ -11,7 +11,7 @@ SCALING = 1.6  # What a second thread or worker must give.
 
 @cache
 def our_speeds(case: Case) -> list[dict[str, float]]:
-    """On one thread and on two."""
+    """On one thread, on two, and as two separate calls."""
     return probe("library.speeds", *case)
 
 

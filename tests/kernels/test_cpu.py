@@ -135,18 +135,24 @@ def test_the_sixteen_lane_build(tmp_path):
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
 
 
-@pytest.mark.parametrize("kind", ["plain", "tiny", "soft", "many", "sparse"])
-def test_folded_sums_agree_with_torch(kind):
+@pytest.mark.parametrize("kind", ["plain", "complete", "tiny", "underflowing", "soft", "many", "sparse"])
+@pytest.mark.parametrize("states", [3, 50])
+def test_folded_sums_agree_with_torch(kind, states):
     random = np.random.default_rng(0)
-    rows = random.integers(-1, 2, (20_000 if kind == "many" else 150, 5))
-    circuit = pc.hclt(rows[:150], 50, tree=[-1, 0, 0, 0, 3])
+    rows = random.integers(-(kind != "complete"), 2, (20_000 if kind == "many" and states < 50 else 150, 40))
+    circuit = pc.hclt(rows[:150], states, tree=[-1, *35 * [0], 3, 36, 36, 36])
     if kind == "sparse":
         circuit = pc.prune(circuit, pc.weight_importance(circuit), 0.5)
-    assert len(Folding(circuit.structure, NO_BLOCKS).blocks) == 3
-    parameters = circuit.parameters * torch.tensor(random.uniform(0.5, 2, len(circuit.parameters))).float()
+    bunches = Folding(circuit.structure, NO_BLOCKS).blocks
+    assert len(bunches) == 37 and sorted(bunch.sums for bunch in bunches.values() if bunch) == [2, 3, 8, 8, 8, 8]
+    parameters = circuit.parameters * torch.tensor(random.uniform(0.5, 1.3, len(circuit.parameters))).float()
     if kind == "tiny":
         leaf = next(block for block in circuit.blocks if block.kind == "input" and block.variable == 1)
-        parameters[leaf.span][:50] = 1e-36
+        parameters[leaf.span][:states] = 1e-36
+    if kind == "underflowing":  # Each value is large enough to be folded, and three of them multiply to nothing.
+        for block in circuit.blocks:
+            if block.kind == "input" and block.variable < 12:
+                parameters[block.span][:states] *= 1e-15
     circuit, weights = circuit.with_parameters(parameters), random.random(len(rows))
     soft = {1: [0.3, 2.0]} if kind == "soft" else None
     found = pc.log_prob(circuit, rows, soft=soft), pc.flows(circuit, rows, weights), pc.flows(circuit, rows[:70])

@@ -194,7 +194,7 @@ class CpuEngine(Engine):
                 codes = buffer.reshape(step, -1, TILE)[: last - tile]
                 machine.load_tiles(rows[tile * TILE : (tile + len(codes)) * TILE], codes)
                 machine.run(
-                    *(program.code, program.index, graph_of(structure), self.theta, folded),
+                    *(program.code, program.index, graph_of(structure), self.theta, folded, self.folding.variables),
                     *(space.arena[: program.vectors * TILE], space.spare, addresses, self.bounds[thread], space.totals),
                     *(codes, tile * TILE, logs, factors, log_prob, report, chosen, key, first_row),
                 )

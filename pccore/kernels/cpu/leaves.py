@@ -14,7 +14,6 @@ from pccore.kernels.cpu.lanes import (
     Lanes,
     address,
     at,
-    every,
     floor,
     fma,
     larger,
@@ -33,29 +32,18 @@ _SERIES = tuple(math.log(2) ** n / math.factorial(n) for n in range(7, -1, -1))
 
 
 @routine
-def binary(out: Floats, units: int, x: Floats, table: Floats, if_missing: Floats) -> None:
+def binary(out: Floats, units: int, x: Floats, table: Floats) -> None:
     zero, one = load(x, 0) == 0, load(x, 0) == 1
-    if every(zero | one):
-        least_missing = top_missing = np.float32(1)
-        for unit in range(units):
-            store(out, unit, where(zero, table[unit], table[units + unit]))
-    else:
-        least_missing, top_missing = extremes(if_missing, units)
-        for unit in range(units):
-            store(out, unit, where(zero, table[unit], where(one, table[units + unit], if_missing[unit])))
+    for unit in range(units):
+        store(out, unit, where(zero, table[unit], where(one, table[units + unit], 1)))
     (least_0, top_0), (least_1, top_1) = extremes(table, units), extremes(at(table, units), units)
-    top, least = (
-        where(zero, top_0, where(one, top_1, top_missing)),
-        where(zero, least_0, where(one, least_1, least_missing)),
-    )
-    describe_exact(out, units, top, least)
+    describe_exact(out, units, where(zero, top_0, where(one, top_1, 1)), where(zero, least_0, where(one, least_1, 1)))
 
 
 @routine
-def binary_flows(totals: Floats, units: int, x: Floats, flow: Floats, cases: int) -> None:
-    """The third case is a missing value."""
-    for category in range(cases):
-        seen = where(load(x, 0) == (category if category < 2 else -1), 1, 0)
+def binary_flows(totals: Floats, units: int, x: Floats, flow: Floats) -> None:
+    for category in range(2):
+        seen = where(load(x, 0) == category, 1, 0)
         for unit in range(0, units, 4):
             four = totals_of(
                 partial_dot(seen, load(flow, unit)),

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from pccore.kernels.cpu import leaves, scaled, sums, wide
+from pccore.kernels.cpu import bunches, leaves, scaled, sums, wide
 from pccore.kernels.cpu.across import gather_strip
 from pccore.kernels.cpu.fetching import want, want_rows
 from pccore.kernels.cpu.jit import kernel, routine
@@ -59,8 +59,8 @@ class Op(IntEnum):
     WIDE_INCLUDE = 19  # a: factor
     WIDE_END = 20
     WANT = 21  # Does nothing, but tells the look-ahead that `block` is not in the cache.
-    FOLDED = 22  # a: variable, b: table
-    FOLDED_FLOWS = 23  # a: variable, b: table of flows
+    FOLDED = 22  # a, b, c: a bunch
+    FOLDED_FLOWS = 23  # The same, but b is among the flows; d: room for three vectors a sum
 
 
 @routine
@@ -140,6 +140,7 @@ def run(
     g: Graph,
     parameters: np.ndarray,
     folded: np.ndarray,
+    variables: np.ndarray,
     arena: np.ndarray,
     spare: np.ndarray,
     addresses: np.ndarray,
@@ -172,13 +173,13 @@ def run(
                 _look_ahead(words, len(code) - line - 1, g, queue, base, (theta, flows, pointer(index_floats)), codes)
             if op == Op.CATEGORICAL:
                 if c == 2:
-                    leaves.binary(block, units, x, at(theta, b), ones)
+                    leaves.binary(block, units, x, at(theta, b))
                 else:
                     leaves.categorical(block, units, x, at(theta, b), pointer(addresses), ones)
             elif op == Op.FOLDED:
-                leaves.binary(block, units, x, at(pointer(folded), b), at(pointer(folded), b + 2 * units))
+                bunches.values(block, units, codes, at(pointer(variables), a), c, at(pointer(folded), b))
             elif op == Op.FOLDED_FLOWS:
-                leaves.binary_flows(at(flows, b), units, x, block, 3)
+                bunches.flows(at(flows, b), units, codes, at(pointer(variables), a), c, block, at(base, d * TILE), base)
             elif op == Op.INDICATOR:
                 leaves.indicator(block, units, x, at(theta, b))
             elif op == Op.SUPPLIED:
@@ -228,7 +229,7 @@ def run(
                     sums.sparse_down(block, source, b, at(packed, d), at(theta, c), ratio, queue)
             elif op == Op.LEAF_FLOWS:
                 if c == 2:
-                    leaves.binary_flows(at(flows, b), units, x, block, 2)
+                    leaves.binary_flows(at(flows, b), units, x, block)
                 else:
                     leaves.categorical_flows(at(flows, b), units, x, block, pointer(addresses), waste)
             elif op == Op.REPORT:

@@ -11,6 +11,7 @@ import numpy as np
 from pccore.circuit.families import Categorical
 from pccore.circuit.structure import Kind, Structure, starts
 from pccore.kernels.cpu import wide
+from pccore.kernels.cpu.folding import Bunch
 from pccore.kernels.cpu.lanes import STRIP, TILE
 from pccore.kernels.cpu.machine import SCRATCH, Op
 from pccore.kernels.cpu.packing import packed_edges
@@ -36,7 +37,7 @@ class Program:
 
 
 def compile_program(
-    structure: Structure, goal: Goal, supplied: np.ndarray, reported: np.ndarray, folded: Mapping[int, tuple[int, int]]
+    structure: Structure, goal: Goal, supplied: np.ndarray, reported: np.ndarray, folded: Mapping[int, Bunch | None]
 ) -> Program:
     """`folded` is a `Folding`'s blocks, or empty. Their flows follow the circuit's, and one spare entry."""
     key = ("program", goal, supplied.tobytes(), reported.tobytes(), bool(folded))
@@ -83,11 +84,15 @@ class _Compiler:
         goal: Goal,
         supplied: np.ndarray,
         reported: np.ndarray,
-        folded: Mapping[int, tuple[int, int]],
+        folded: Mapping[int, Bunch | None],
     ) -> None:
-        self.structure, self.goal, self.folded = structure, goal, folded
+        self.structure, self.goal = structure, goal
+        self.folded = {block: bunch for block, bunch in folded.items() if bunch}
         self.kind, self.size, self.group = structure.kind.tolist(), structure.size.tolist(), structure.group.tolist()
-        self.child, self.link_start = structure.child.tolist(), structure.child_start.tolist()
+        followed = ~np.isin(structure.child, [block for block, bunch in folded.items() if not bunch])
+        arity = np.bincount(structure.parent[followed], minlength=structure.blocks)
+        self.child, self.links = structure.child.tolist(), np.flatnonzero(followed).tolist()
+        self.link_start = starts(arity).tolist()
         self.index_at = np.where(structure.indexed, structure.index_start[:-1], -1).tolist()
         self.parameters = structure.parameter_start.tolist()
         self.supplied, self.reported = (
@@ -98,7 +103,7 @@ class _Compiler:
         parents = np.bincount(structure.child, minlength=structure.blocks)
         parent = np.arange(structure.blocks)
         parent[structure.child] = structure.parent
-        under_sum = (structure.kind == Kind.PRODUCT) & (structure.kind[parent] == Kind.SUM) & (structure.arity <= 2)
+        under_sum = (structure.kind == Kind.PRODUCT) & (structure.kind[parent] == Kind.SUM) & (arity <= 2)
         inline = (parents == 1) & (
             (structure.kind == Kind.INPUT) | under_sum | np.isin(np.arange(structure.blocks), list(folded))
         )
@@ -144,8 +149,8 @@ class _Compiler:
     def _emit(self, op: Op, block: int, units: int, a: int = 0, b: int = 0, c: int = 0, d: int = 0, e: int = 0) -> None:
         self.code.extend((op, block, units, a, b, c, d, e))
 
-    def _links(self, block: int) -> range:
-        return range(self.link_start[block], self.link_start[block + 1])
+    def _links(self, block: int) -> list[int]:
+        return self.links[self.link_start[block] : self.link_start[block + 1]]
 
     def _upward(self, blocks: np.ndarray, keep: bool) -> None:
         """Without `keep`, only values that later stretches use stay."""
@@ -221,7 +226,7 @@ class _Compiler:
         units, first = self.size[block], self.partial.get(block)
         self.included.add(link)
         self.partial[block] = factor = self._factor(link, units)
-        if len(self._links(block)) >= wide.FROM_ARITY:
+        if self.link_start[block + 1] - self.link_start[block] >= wide.FROM_ARITY:
             if first is None:
                 self._emit(Op.WIDE_BEGIN, first := self._take(2 * units), units)
             self._emit(Op.WIDE_INCLUDE, out := first, units, factor)
@@ -269,8 +274,10 @@ class _Compiler:
             for link in self._links(block):
                 self._hand(link, place, offset, units)
         elif block in self.folded:
-            variable, table = self.folded[block]
-            self._emit(Op.FOLDED_FLOWS, flow, units, variable, self.structure.flow_start[-1] + 1 + table)
+            first, table, sums = self.folded[block]
+            seen = self._take(3 * sums)
+            self._emit(Op.FOLDED_FLOWS, flow, units, first, self.structure.flow_start[-1] + 1 + table, sums, seen)
+            self.arena.release(seen)
         else:
             below, offset = self._sum_down(block, flow), 0
             for link in self._links(block):

@@ -78,7 +78,7 @@ def _sparse_four(weights: Floats, packed: Ints, x: Floats) -> Four:
 
 
 @inlined
-def _four_from(first: int, count: int) -> tuple[int, ...]:
+def four_from(first: int, count: int) -> tuple[int, ...]:
     """The last unit is repeated where fewer than four are left."""
     return first, min(first + 1, count - 1), min(first + 2, count - 1), min(first + 3, count - 1)
 
@@ -89,7 +89,7 @@ def _four_of(packed: Ints) -> tuple[int, ...]:
 
 
 @inlined
-def _keep(out: Floats, units: tuple[int, ...], four: tuple[Lanes, ...], top: Lanes, least: Lanes) -> tuple[Lanes, ...]:
+def keep(out: Floats, units: tuple[int, ...], four: tuple[Lanes, ...], top: Lanes, least: Lanes) -> tuple[Lanes, ...]:
     a, b, c, d = four
     store(out, units[0], a)
     store(out, units[1], b)
@@ -118,10 +118,10 @@ def dense(out: Floats, units: int, x: Floats, fan_in: int, weights: Floats, queu
     """False when `bound_error` must follow."""
     top, least, fetched = splat(0), splat(1), 1
     for first in range(0, units, 4):
-        i = _four_from(first, units)
+        i = four_from(first, units)
         rows = i[0] * fan_in, i[1] * fan_in, i[2] * fan_in, i[3] * fan_in
         four, fetched = _dense_four(weights, rows, 1, x, fan_in, queue, fetched)
-        top, least = _keep(out, i, four, top, least)
+        top, least = keep(out, i, four, top, least)
     fetch_rest(queue, fetched)
     return _settled(out, x, top, least)
 
@@ -132,7 +132,7 @@ def sparse(out: Floats, units: int, x: Floats, packed: Ints, weights: Floats, qu
     top, least, fetched = splat(0), splat(1), 1
     for _ in range(0, units, 4):
         fetched = fetch_share(queue, fetched, units)
-        top, least = _keep(out, _four_of(packed), _sparse_four(weights, packed, x), top, least)
+        top, least = keep(out, _four_of(packed), _sparse_four(weights, packed, x), top, least)
         packed = at(packed, 5 + 8 * packed[4])
     fetch_rest(queue, fetched)
     return _settled(out, x, top, least)
@@ -171,7 +171,7 @@ def divide(ratio: Floats, units: int, flow: Floats, value: Floats) -> None:
 def dense_down(out: Floats, units: int, x: Floats, fan_in: int, weights: Floats, ratio: Floats, queue: Ints) -> None:
     fetched = 1
     for first in range(0, fan_in, 4):
-        j = _four_from(first, fan_in)
+        j = four_from(first, fan_in)
         four, fetched = _dense_four(weights, j, fan_in, ratio, units, queue, fetched)
         _keep_times(out, j, four, x)
     fetch_rest(queue, fetched)
