@@ -12,7 +12,9 @@ import pccore as pc
 from benchmarks import simulation
 from benchmarks.probes import library
 from benchmarks.settings import Case
-from benchmarks.timing import best_seconds
+from benchmarks.timing import Call, best_in_turns, best_seconds
+
+TASKS = "likelihood", "flows"
 
 
 def speeds(path: str | None, cases: list[list[Any]]) -> list[dict[str, Any]]:
@@ -20,9 +22,11 @@ def speeds(path: str | None, cases: list[list[Any]]) -> list[dict[str, Any]]:
     kernel, found = None if path is None else _load(path), []
     for case in map(Case._make, cases):
         circuit, rows = library.trained(case, epochs=1)
-        ours = library.rates(circuit, rows, case, ["likelihood", "flows"])
-        theirs = None if kernel is None else _rates(kernel, circuit, rows, case)
-        found.append({"pccore": ours, "yardstick": theirs})
+        sides = {"pccore": library.calls(circuit, rows, case)}
+        if kernel is not None:
+            sides["yardstick"] = _calls(kernel, circuit, rows, case)
+        seconds = best_in_turns({(side, task): sides[side][task] for side in sides for task in TASKS}, case.seconds)
+        found.append({side: {task: len(rows) / seconds[side, task] for task in TASKS} for side in sides})
     return found
 
 
@@ -31,9 +35,7 @@ def chain_flops(*fields: Any) -> dict[str, float]:
     case = Case(*fields)
     rows = simulation.rows(case.variables, case.categories, case.rows)
     circuit = pc.fit(pc.hmm(rows, case.states), rows, epochs=1)
-    return {
-        task: rate * circuit.edges for task, rate in library.rates(circuit, rows, case, ["likelihood", "flows"]).items()
-    }
+    return {task: rate * circuit.edges for task, rate in library.rates(circuit, rows, case, TASKS).items()}
 
 
 def matrix_products(budget: float) -> dict[str, float]:
@@ -49,7 +51,7 @@ def matrix_products(budget: float) -> dict[str, float]:
     return {name: max(flops(product, size) for size in (256, 512, 1024, 2048)) for name, product in products.items()}
 
 
-def _rates(kernel: ModuleType, circuit: pc.Circuit, rows: np.ndarray, case: Case) -> dict[str, float]:
+def _calls(kernel: ModuleType, circuit: pc.Circuit, rows: np.ndarray, case: Case) -> dict[str, Call]:
     weights, ones = _parameters(circuit, case.states)
     tiles = np.ascontiguousarray(rows.reshape(-1, kernel.TILE, case.variables).transpose(0, 2, 1), np.float32)
     model = simulation.tree(case.variables).clip(0), weights, ones, np.zeros(1, np.uint64), np.zeros(1, np.uint32)
@@ -57,17 +59,13 @@ def _rates(kernel: ModuleType, circuit: pc.Circuit, rows: np.ndarray, case: Case
     buffers = [kernel.aligned(*shape) for shape in (values, values, weights.shape, (case.variables, 2, case.states))]
 
     def run(with_flows: bool) -> np.ndarray:
-        return kernel.run(tiles, *model, False, with_flows, *buffers)
+        torch.set_flush_denormal(True)
+        scores = kernel.run(tiles, *model, False, with_flows, *buffers)
+        torch.set_flush_denormal(False)
+        return scores
 
-    expected = pc.log_prob(circuit, rows)
-    torch.set_flush_denormal(True)
-    np.testing.assert_allclose(run(True), expected, rtol=1e-4)
-    found = {
-        "likelihood": len(rows) / best_seconds(lambda: run(False), case.seconds, warm=True),
-        "flows": len(rows) / best_seconds(lambda: run(True), case.seconds, warm=True),
-    }
-    torch.set_flush_denormal(False)
-    return found
+    np.testing.assert_allclose(run(True), pc.log_prob(circuit, rows), rtol=1e-4)
+    return {"likelihood": lambda: run(False), "flows": lambda: run(True)}
 
 
 def _parameters(circuit: pc.Circuit, states: int) -> tuple[np.ndarray, np.ndarray]:
