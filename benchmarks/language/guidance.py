@@ -21,9 +21,11 @@ import torch
 import pccore as pc
 import pclanguage as pl
 from benchmarks.language.ctrlg_guidance import Baseline, keyword_automaton
+from benchmarks.machine import describe
+from benchmarks.tables import SECONDS, SHARE, TIMES, Figure, Row, Table
 from pclanguage.constraints.tokens import Vocabulary
 from pclanguage.decoding import Decoder
-from pclanguage.generation.requests import SHORTLIST, Settings
+from pclanguage.generation.requests import Settings
 from pclanguage.guidance.guide import Guide
 from pclanguage.guidance.guides import Guides
 from pclanguage.guidance.hmm import HMM
@@ -36,7 +38,7 @@ FORMS = [
     ["throw", "threw", "throwing", "thrown", "throws"],
     ["park", "parked", "parking", "parks"],
 ]
-TOKENS = 32
+TOKENS, COMPARED, MS = 32, 20, "{:,.1f} ms"
 
 
 def clock() -> float:
@@ -58,9 +60,8 @@ def made_up_tokens() -> tuple[list[bytes], int, Callable[[str], list[int]]]:
     pieces = dict.fromkeys(["", *(f" {form}" for forms in FORMS for form in forms if form[0] != "f")])
     pieces |= dict.fromkeys([" fr", "is", "bee", "bees", *string.printable])
     while len(pieces) < 50257:
-        pieces[" " * (draw.random() < 0.66) + "".join(draw.choices(string.ascii_lowercase, k=draw.randint(2, 8)))] = (
-            None
-        )
+        space = " " * (draw.random() < 0.66)
+        pieces[space + "".join(draw.choices(string.ascii_lowercase, k=draw.randint(2, 8)))] = None
     listed = list(pieces)
 
     def encode(text: str) -> list[int]:
@@ -69,7 +70,7 @@ def made_up_tokens() -> tuple[list[bytes], int, Callable[[str], list[int]]]:
     return [piece.encode() for piece in listed], 0, encode
 
 
-def step(options: argparse.Namespace) -> None:
+def step(options: argparse.Namespace) -> Table:
     device, size = pc.usable_device(options.device), options.states
     lm = options.lm and pl.load_language_model(options.lm, device="cpu")
     spelt, eos, encode = (lm.token_bytes, lm.eos, lm.encode) if lm else made_up_tokens()
@@ -81,7 +82,7 @@ def step(options: argparse.Namespace) -> None:
     transitions, vocabulary = transitions.exp(), Vocabulary(spelt, eos)
     hmm = HMM(initial[0].exp(), transitions, log_emissions.exp().T, vocabulary)
     log_probs = (3 * torch.randn(options.beams, len(spelt), device=device)).log_softmax(1)
-    print("keywords  states: ours, theirs  ms a step: Ctrl-G, exact, default  exact is faster by  largest difference")
+    found: list[Row] = []
     for count in (3, 5):
         theirs = keyword_automaton(
             [[tuple(encode(f" {form}")) for form in forms] for forms in FORMS[:count]], len(spelt)
@@ -94,15 +95,24 @@ def step(options: argparse.Namespace) -> None:
         calls = [
             partial(baseline.scores, same.beliefs.log(), same.states, same.left, log_probs),
             partial(guide.scores, rows, log_probs),
-            partial(guide.scores, rows, log_probs, None, SHORTLIST),
+            partial(guide.scores, rows, log_probs, None, Settings(beams=options.beams).shortlist),
         ]
-        difference = (calls[0]() - twin.scores(same, log_probs)).abs().max()
-        rounds = [[timed(call) for call in calls] for _ in range(4)]
+        torch.testing.assert_close(twin.scores(same, log_probs), calls[0](), rtol=0, atol=1e-3)
+        rounds = [[timed(call) for call in calls] for _ in range(3)]
         slow, exact, default = (1e3 * min(times) for times in zip(*rounds, strict=True))
-        sizes = f"{len(guide.moves) - 2:12} {len(theirs.moves) - 2:7}"
-        print(
-            f"{count:8}  {sizes}  {slow:17.1f} {exact:6.1f} {default:8.2f}  {slow / exact:17.1f}x  {difference:18.1e}"
+        found.append(
+            {
+                "Keywords": count,
+                "States: ours, Ctrl-G's": f"{len(guide.moves) - 2:,}, {len(theirs.moves) - 2:,}",
+                "Plain torch": Figure(slow, MS),
+                "Exact": Figure(exact, MS),
+                "Default": Figure(default, MS),
+                "Exact is faster by": Figure(slow / exact, TIMES, must=10),
+                "Default is faster by": Figure(slow / default, TIMES),
+            }
         )
+    note = f"{size:,} hidden states and {options.beams} beams. On Ctrl-G's automaton the exact scores equal its own."
+    return Table("A guidance step", note, found)
 
 
 def concept_sets(path: str, count: int) -> list[list[str]]:
@@ -113,7 +123,7 @@ def concept_sets(path: str, count: int) -> list[list[str]]:
     return [next(by_size[(3, 4, 3, 5)[place % 4]]) for place in range(count)]
 
 
-def tables(options: argparse.Namespace) -> None:
+def tables(options: argparse.Namespace) -> Table:
     run = pl.load_run(options.run, options.device)
     generator, sets = pl.Generator(run, device=options.device), concept_sets(options.concepts, options.count)
     transitions, log_emissions = (part.to(generator.device) for part in (run.transitions, run.emissions.T.log()))
@@ -128,17 +138,21 @@ def tables(options: argparse.Namespace) -> None:
         Baseline(transitions, log_emissions, keyword_automaton(forms, generator.lm.vocabulary), TOKENS)
 
     ours(["warm", "up"], False)
-    seconds = [timed(partial(ours, words, False)) for words in sets]
-    print(f"{len(sets)} distinct constraints, {run.states} hidden states: {sum(seconds):.1f} s")
-    few = sets[:20]
-    exact, slow = (sum(timed(partial(make, words)) for words in few) for make in (partial(ours, exact=True), theirs))
-    print(f"ms each, on the first {len(few)}: default {1e3 * sum(seconds[:20]) / len(few):.0f}", end=", ")
-    print(f"exact {1e3 * exact / len(few):.0f} (its automaton cached), Ctrl-G {1e3 * slow / len(few):.0f}")
+    total, few = sum(timed(partial(ours, words, False)) for words in sets[COMPARED:]), sets[:COMPARED]
+    times = {"Default": partial(ours, exact=False), "Exact": partial(ours, exact=True), "Plain torch": theirs}
+    seconds = {name: sum(timed(partial(make, words)) for words in few) for name, make in times.items()}
     errors = [abs(ours(words, False) - ours(words, True)) for words in few]
-    print(f"error of the default's log P(constraint): mean {sum(errors) / len(few):.3f}, largest {max(errors):.3f}")
+    row: Row = {f"{len(sets):,} constraints": Figure(total + seconds["Default"], SECONDS)}
+    row |= {name: Figure(1e3 * own / len(few), MS) for name, own in seconds.items()}
+    note = (
+        f"From the words to P(constraint), with {run.states:,} hidden states. The times for each are means over "
+        f"{len(few)}, and Exact reuses the automata over bytes. The default's log P(constraint) is off by "
+        f"{sum(errors) / len(few):.3f} on average, and by {max(errors):.3f} at most."
+    )
+    return Table("Distinct constraints", note, [row])
 
 
-def overhead(options: argparse.Namespace) -> None:
+def overhead(options: argparse.Namespace) -> Table:
     generator = pl.Generator(options.run, options.lm, device=options.device, dtype=options.dtype)
     generator.generate([pl.keywords(["warm", "up"])], beams=2)
     sets, texts, spent = concept_sets(options.concepts, options.count), {}, [0.0]
@@ -151,19 +165,29 @@ def overhead(options: argparse.Namespace) -> None:
 
         return call
 
-    print(f"ms a request, {options.beams} beams: language model, all the rest, and the rest's share of the model's")
     methods = {name: counted(getattr(Decoder, name)) for name in ("start", "step", "select")}
-    for name, settings in {"default": {}, "none": {"guidance": "none"}, "exact": {"exact": True}}.items():
-        if name != "exact" or options.exact:
-            spent[0], began = 0.0, clock()
-            with mock.patch.multiple(Decoder, **methods):
-                answers = generator.generate(map(pl.keywords, sets), beams=options.beams, **settings)
-            model, rest = 1e3 * spent[0] / len(sets), 1e3 * (clock() - began - spent[0]) / len(sets)
-            texts[name] = [answer.text for answer in answers]
-            print(f"{name:8} {model:7.0f} {rest:7.0f} {rest / model:7.0%}")
-    if options.exact:
-        same = sum(one == other for one, other in zip(texts["default"], texts["exact"], strict=True))
-        print(f"{same} of {len(sets)} texts are the same under default and exact guidance")
+    ways = {"default": {}, "none": {"guidance": "none"}} | ({"exact": {"exact": True}} if options.exact else {})
+    found: list[Row] = []
+    for name, settings in ways.items():
+        spent[0], began = 0.0, clock()
+        with mock.patch.multiple(Decoder, **methods):
+            answers = generator.generate(map(pl.keywords, sets), beams=options.beams, **settings)
+        model, rest = 1e3 * spent[0] / len(sets), 1e3 * (clock() - began - spent[0]) / len(sets)
+        texts[name] = [answer.text for answer in answers]
+        found.append(
+            {
+                "Guidance": name,
+                "Language model": Figure(model, MS),
+                "All the rest": Figure(rest, MS),
+                "Share": Figure(rest / model, SHARE, goal=0.25 if name == "default" else None, under=True),
+                "Texts as the default's": sum(map(str.__eq__, texts[name], texts["default"])),
+            }
+        )
+    note = (
+        f"For each of {len(sets)} distinct requests, with {options.beams} beams and {generator.guides.hmm.states:,} "
+        "hidden states. The rest includes automata, tables, the search itself and the check."
+    )
+    return Table("Beside the language model", note, found)
 
 
 def main() -> None:
@@ -181,7 +205,8 @@ def main() -> None:
         parser.error(f"{options.part} needs RUN and CONCEPTS")
     options.count = options.count or (1000 if options.part == "tables" else 32)
     torch.set_num_threads(1)
-    {"step": step, "tables": tables, "overhead": overhead}[options.part](options)
+    print(describe().markdown())
+    print({"step": step, "tables": tables, "overhead": overhead}[options.part](options).markdown())
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from pclanguage.guidance.dots import gathered_dots, plain_dots
 from pclanguage.guidance.guides import Guides
 from pclanguage.guidance.hmm import HMM
 from pclanguage.guidance.shortlist import largest, shortlisted
+from pclanguage.guidance.table import edge_sums, plain_edge_sums
 
 TOKENS = [" a", "b", " ab", ".", " ", b"\xc3", b"\xa9", " b a", b""]
 
@@ -159,6 +160,16 @@ def test_the_cpus_dot_products_are_torchs(monkeypatch):
     beliefs, emitted, table = torch.rand(3, 37), torch.rand(9, 37), torch.rand(4, 37)
     arguments = beliefs, emitted, torch.randint(9, (3, 5)), table, torch.randint(4, (3, 5))
     torch.testing.assert_close(gathered_dots(*arguments), plain_dots(*arguments))
+
+
+def test_the_cpus_sums_over_edges_are_torchs():
+    torch.manual_seed(0)
+    values, scales, masses = torch.rand(6, 37), -100 * torch.rand(6), torch.rand(9, 37)
+    targets, edges = torch.arange(9) % 6, torch.randint(9, (6, 3))
+    masses[0] = values[1] = edges[0] = 0
+    scales[2] = -torch.inf
+    arguments = values, scales, masses, targets, edges
+    torch.testing.assert_close(edge_sums(*arguments), plain_edge_sums(*arguments), rtol=1e-4, atol=1e-6)
 
 
 @pytest.mark.parametrize("size", [5, 160, 1000, 1009])

@@ -30,7 +30,8 @@ class LogitsProcessor:
     ) -> None:
         for name in settings.keys() - _OWN:
             raise pc.InputError(f"A processor takes only {', '.join(_OWN)}. Give `{name}` to transformers' generate.")
-        self._settings, self._lm = Settings.of(settings), generator.lm
+        # transformers may sample, or search widely, so the shortlist is the longer one.
+        self._settings, self._lm = Settings.of(settings | {"sample": True}), generator.lm
         generator.require_hmm(self._settings.guidance)
         listed = [requests] if isinstance(requests, Request | Constraint) else requests
         self._requests = [one if isinstance(one, Request) else Request(one) for one in listed]

@@ -75,7 +75,10 @@ class Settings:
 
     @property
     def shortlist(self) -> int:
-        return 0 if self.exact else SHORTLIST
+        """A step of the search keeps twice as many candidates as beams, so a narrow one needs fewer."""
+        if self.exact:
+            return 0
+        return SHORTLIST if self.sample else min(2 * max(self.beams, 16), SHORTLIST)
 
     @property
     def tolerance(self) -> float:

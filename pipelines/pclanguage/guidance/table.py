@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numba
 import numpy as np
 import torch
 from torch import Tensor
@@ -20,22 +21,63 @@ def look_ahead_table(hmm: HMM, moves: np.ndarray, class_masses: Tensor, allowed:
     """
     edges, targets, of_edges, sets = (torch.as_tensor(array, device=hmm.device) for array in _edges(moves))
     masses = (sets.to(class_masses.dtype) @ class_masses)[of_edges]
-    real = edges > 0
-    listed, places = edges[real], real.flatten().nonzero()[:, 0]
-    offsets = functional.pad(real.sum(1).cumsum(0)[:-1], (1, 0))
     table, scales = [masses.new_ones(len(moves), hmm.states)], allowed.to(masses.dtype).log()
-    tiny, terms = torch.finfo(masses.dtype).tiny, torch.empty_like(masses)
     for left in range(1, len(allowed)):
-        peaks = torch.index_select(table[-1], 0, targets, out=terms).mul_(masses).amax(1)
-        before = torch.where(peaks > tiny, scales[left - 1].take(targets), -torch.inf)
-        scale = (before + peaks.log()).take(edges).amax(1)
-        weights = (before.take(edges) - scale[:, None]).take(places).exp().nan_to_num(0.0)
-        sums = functional.embedding_bag(listed, terms, offsets, mode="sum", per_sample_weights=weights)
+        sums, scale = edge_sums(table[-1], scales[left - 1], masses, targets, edges)
         table.append(hmm.expected(sums))
         # A text that has ended is accepted, even by an HMM whose last state leaks.
         table[-1][DONE].fill_(1)
         scales[left, :DONE] += scale[:DONE]
     return table, scales
+
+
+def edge_sums(values: Tensor, scales: Tensor, masses: Tensor, targets: Tensor, edges: Tensor) -> tuple[Tensor, Tensor]:
+    """For each state, the sum over its edges of `masses * values[targets] * exp(scales[targets])`, and its scale."""
+    if not values.is_cpu:
+        return plain_edge_sums(values, scales, masses, targets, edges)
+    found = torch.zeros_like(values), torch.empty_like(scales)
+    arrays = (tensor.contiguous().numpy() for tensor in (values, scales, masses, targets, edges, *found))
+    _edge_sums(*arrays, torch.finfo(values.dtype).tiny)
+    return found
+
+
+def plain_edge_sums(
+    values: Tensor, scales: Tensor, masses: Tensor, targets: Tensor, edges: Tensor
+) -> tuple[Tensor, Tensor]:
+    terms = values.index_select(0, targets).mul_(masses)
+    sizes = terms.sum(1)
+    before = torch.where(sizes > torch.finfo(values.dtype).tiny, scales.take(targets), -torch.inf)
+    scale = (before + sizes.log()).take(edges).amax(1)
+    weights = (before.take(edges) - scale[:, None]).exp().nan_to_num(0.0)
+    return functional.embedding_bag(edges, terms, mode="sum", per_sample_weights=weights), scale
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+def _edge_sums(
+    values: np.ndarray,
+    scales: np.ndarray,
+    masses: np.ndarray,
+    targets: np.ndarray,
+    edges: np.ndarray,
+    sums: np.ndarray,
+    scale: np.ndarray,
+    tiny: float,
+) -> None:
+    logs = np.full(len(targets), -np.inf)
+    for edge, target in enumerate(targets):
+        mass, value, size = masses[edge], values[target], sums.dtype.type(0)
+        for hidden in range(len(mass)):
+            size += mass[hidden] * value[hidden]
+        if size > tiny:
+            logs[edge] = scales[target] + np.log(size)
+    for state, total in enumerate(sums):
+        scale[state] = logs[edges[state]].max()
+        for edge in edges[state]:
+            if logs[edge] > -np.inf:
+                mass, value = masses[edge], values[targets[edge]]
+                weight = sums.dtype.type(np.exp(scales[targets[edge]] - scale[state]))
+                for hidden in range(len(mass)):
+                    total[hidden] += mass[hidden] * value[hidden] * weight
 
 
 def _edges(moves: np.ndarray) -> tuple[np.ndarray, ...]:
