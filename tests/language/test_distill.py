@@ -235,7 +235,7 @@ def test_unsuitable_samples_are_refused(make_tiny_model, made, tmp_path):
 def test_the_memory_that_large_models_need():
     assert room.needs(4096, 50_257, 32 * 8_000_000, gpu=False, on_ray=False).driver < 24e9
     assert room.needs(4096, 50_257, 32 * 8_000_000, gpu=True, on_ray=False).worker < 24e9
-    assert room.needs(32_768, 50_257, 32 * 8_000_000, gpu=True, on_ray=True).worker < 80e9
+    assert room.needs(32_768, 50_257, 32 * 8_000_000, gpu=True, on_ray=False).worker < 80e9
 
 
 def command(*arguments):

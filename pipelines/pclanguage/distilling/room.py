@@ -36,7 +36,7 @@ def needs(states: int, vocabulary: int, tokens: int, *, gpu: bool, on_ray: bool)
     """For `tokens` stored tokens, padding included."""
     vector = 4 * states * (states + 1 + vocabulary)
     # Arrays [slot, state] of one pack. A GPU also splits them, and the transitions, into bfloat16 planes.
-    sweeps = 9 * 4 * min(states << 16, 1 << 29) + 14 * states**2 if gpu else 5 * 4 * min(states << 13, 1 << 26)
+    sweeps = 9 * 4 * min(states << 16, 1 << 28) + 14 * states**2 if gpu else 5 * 4 * min(states << 13, 1 << 26)
     data = 3 * 4 * tokens
     if on_ray:
         return Needs((TRAINER + 2) * vector + data, (ACTOR + 1) * vector + sweeps, ON_DISK * vector)
