@@ -26,8 +26,8 @@ class HMM:
         self.states, self.device = len(initial), initial.device
         self.expected = linear(transitions)  # From values of the next state to their means, given this one.
         self.following = linear(transitions.T)
-        beliefs = accumulate(range(TYPICAL_LENGTH), lambda belief, _: belief @ transitions, initial=initial)
-        self.typical = torch.stack(list(beliefs)).mean(0)
+        beliefs = accumulate(range(TYPICAL_LENGTH), lambda belief, _: belief @ transitions, initial=initial[None])
+        self.typical = torch.cat(list(beliefs)).mean(0)
         self._order = vocabulary.alphabetical
         self._blocks = self._sums(self.emissions, self._order, np.arange(vocabulary.size) // BLOCK)
 
