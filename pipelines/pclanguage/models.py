@@ -117,6 +117,8 @@ def pretrained(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
         raise pc.InputError("Language models need transformers. Run `pip install 'pccore[language]'`.")
     if not os.path.isdir(name) and not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
         raise pc.InputError(f"Cannot load the language model {name}: there is no such folder. Check the path.")
+    if os.path.isdir(name) and not os.path.isfile(os.path.join(name, "config.json")):
+        raise pc.InputError(f"{name} has no config.json. Give the folder of a model that transformers saved.")
     import transformers
 
     transformers.logging.disable_progress_bar()

@@ -93,6 +93,8 @@ def test_what_cannot_be_loaded_is_refused(tiny_folder, tiny_lm, tmp_path):
         tiny_lm.decoder().start([[5] * 128])
     with pytest.raises(pc.InputError, match="no such folder"):
         pl.load_language_model(tmp_path / "absent")
+    with pytest.raises(pc.InputError, match=r"has no config\.json"):
+        pl.load_language_model(tmp_path)
     shutil.copytree(tiny_folder, tmp_path, dirs_exist_ok=True)
     (tmp_path / "model.safetensors").write_bytes(b"cut short")
     with pytest.raises(pc.InputError, match="Cannot load the language model"):
