@@ -55,6 +55,7 @@ bench: install
 gpu-check: export PYTHONPATH := $(CURDIR):$(CURDIR)/pipelines$(if $(PYTHONPATH),:$(PYTHONPATH))
 gpu-check:
 	failed=0; \
-	$(GPU_PYTHON) -m pytest -m gpu $(GPU_TESTS) || test $$? = 5 || failed=1; \
+	$(GPU_PYTHON) -m pytest -m gpu -W 'error:The Triton kernels' --continue-on-collection-errors $(GPU_TESTS) \
+		|| test $$? = 5 || failed=1; \
 	$(GPU_PYTHON) -m benchmarks.gpu.agreement || failed=1; \
 	$(GPU_PYTHON) -m benchmarks.gpu --json $(GPU_JSON) && exit $$failed

@@ -1,12 +1,13 @@
 """Compile, for a card that need not be here, every kernel that the back end launches. Prints one JSON line for each.
 
-    python tests/triton_compiler.py CAPABILITY WIDTH PRECISION
+    python tests/triton_compiler.py CAPABILITY WIDTH PRECISION [KERNEL ...] [FIELD=VALUE ...]
 
 It runs in a process of its own, because Triton's interpreter and its compiler cannot share one.
 """
 
 import json
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import torch
@@ -38,6 +39,7 @@ def compile_all(capability, shape, wanted=lambda name: True):
     launching.launch = launch
     circuit, rows = trial.specimen(shape)
     engine = CudaEngine(circuit, NO_BLOCKS, shape)
+    engine._counted = 10**6 * (shape.align == 1)  # The unusual shape takes the unusual totals too: float64.
     engine.downward(Batch(rows, torch.empty(0, len(rows))), None, NO_BLOCKS, accumulate=True)
     engine.reestimate(engine.accumulated(), Update())
     for evidence in True, False:
@@ -48,10 +50,10 @@ def compile_all(capability, shape, wanted=lambda name: True):
 
 
 if __name__ == "__main__":
-    capability, width, precision, *names = sys.argv[1:]
-    card = tiles.Card(int(capability), SHARED[int(capability)], 1 << 30)
-    for name, kernel in compile_all(
-        card.capability, tiles.tiles_of_width(int(width), card, precision), lambda name: not names or name in names
-    ):
+    capability, width, precision, *words = sys.argv[1:]
+    card, names = tiles.Card(int(capability), SHARED[int(capability)], 1 << 30), [w for w in words if "=" not in w]
+    changes = {name: int(value) for name, value in (word.split("=") for word in words if "=" in word)}
+    shape = replace(tiles.tiles_of_width(int(width), card, precision), **changes)
+    for name, kernel in compile_all(card.capability, shape, lambda name: not names or name in names):
         tensor_cores = "mma" in kernel.asm["ptx"]
         print(json.dumps({"kernel": name, "spare": card.shared - kernel.metadata.shared, "mma": tensor_cores}))

@@ -3,6 +3,7 @@
 import argparse
 import math
 import sys
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from benchmarks import machine
 from benchmarks.specimens import specimens
 from benchmarks.tables import Figure, Row, Table
 from benchmarks.timing import best_seconds
+from pccore.kernels.cuda.trial import DISTRUST
 
 STANDARD_ERRORS = 6
 NOTE = (
@@ -42,6 +44,7 @@ def main(arguments: list[str] | None = None) -> int:
     variables, states, count, budget = (
         (10, 5, 300, 1e-6) if parser.parse_args(arguments).quick else (100, 24, 1000, 0.1)
     )
+    warnings.filterwarnings("error", DISTRUST)
     print(machine.describe().markdown(), flush=True)
     verdicts = []
     with pc.backend("torch"):  # The fused one would first have to compile.

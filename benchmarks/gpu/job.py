@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
@@ -16,6 +17,7 @@ from benchmarks.gpu.cases import CASES, Work
 from benchmarks.gpu.schedule import Client
 from benchmarks.gpu.sides import BACKENDS, AfterEpoch, Own
 from benchmarks.timing import seconds_of
+from pccore.kernels.cuda.trial import DISTRUST
 
 CHECKED_ROWS = 32
 GIB = 2**30
@@ -26,6 +28,7 @@ TORCH_VALUES = 1 << 27  # The torch back end takes as many rows at a time as hav
 
 
 def run(client: Client, case: str, side: str, device: str, quick: bool, seconds: float, profile: str | None) -> None:
+    warnings.filterwarnings("error", DISTRUST)
     if side == "rates":
         client.wait_for_memory(3 * GIB)
         torch.zeros(1, device=device)

@@ -3,11 +3,11 @@
 A case's name may be followed by `:PRECISION`, and then by any number of changes to its `Tiles`.
 """
 
+import argparse
 import multiprocessing
-import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cache
 from itertools import pairwise
 
@@ -36,11 +36,10 @@ def variants(words: list[str]) -> Iterator[tuple[str, str, Tiles]]:
         yield case, word, replace(usual, **{name: int(value) for name, value in changes.items()})
 
 
-def compiled(tiles: Tiles) -> str | None:
+def tried(tiles: Tiles) -> str | None:
     """Fills Triton's cache. Returns what went wrong."""
-    circuit, rows = trial.specimen(tiles)
     try:
-        CudaEngine(circuit.to(DEVICE), NO_BLOCKS, tiles).downward(batch_of(rows), None, NO_BLOCKS, accumulate=True)
+        trial.compare(DEVICE, tiles)
     except Exception as error:
         return str(error).strip()[-200:]
     return None
@@ -77,14 +76,22 @@ def parts(work: Work, tiles: Tiles) -> str:
     return f"{times}; {len(space.plan.schedule.upward.spans)} stages, {redone} redone, score {scores.mean():.5f}"
 
 
-def main(words: list[str]) -> None:
-    found = list(variants(words))
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu.tune", description=__doc__)
+    parser.add_argument("words", nargs="+", metavar="CASE|CHANGES")
+    words = parser.parse_args().words
+    if not torch.cuda.is_available():
+        parser.error("there is no GPU that torch can use here")
+    try:
+        found = list(variants(words))
+    except (KeyError, NameError, TypeError, ValueError):
+        parser.error(f"start with one of {', '.join(CASES)}; change {', '.join(f.name for f in fields(Tiles))}")
     shapes = list({tiles for *_, tiles in found})
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        errors = dict(zip(shapes, pool.map(compiled, shapes), strict=True))
+        errors = dict(zip(shapes, pool.map(tried, shapes), strict=True))
     for case, word, tiles in found:
         print(f"{word}: {errors[tiles] or parts(work_of(case), tiles)}", flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

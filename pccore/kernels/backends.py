@@ -53,7 +53,9 @@ def engine_for(circuit: Circuit, supplied: np.ndarray = NO_BLOCKS) -> Engine:
     if chosen().name != "torch" and not len(supplied) and _is_wide_chain(circuit):
         from pccore.kernels.chain.engine import ChainEngine  # It imports this module.
 
-        return ChainEngine(circuit)
+        tried = circuit.parameters.is_cuda and circuit.parameters.dtype == torch.float32
+        if not (tried and isinstance(general_engine(circuit), TorchEngine)):
+            return ChainEngine(circuit)
     return general_engine(circuit, supplied)
 
 

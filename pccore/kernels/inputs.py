@@ -62,10 +62,12 @@ class Strip:
         if isinstance(rows, Tensor):
             x = rows.T[upload(self.variables, device)].to(widest(device))
         else:
-            x = torch.from_numpy(rows[:, self.variables].T.astype(np.float64, order="C"))
+            kind = np.float64 if widest(device) == torch.float64 else np.float32
+            values = rows[:, self.variables].T.astype(kind, order="C")
+            x = torch.from_numpy(values) if device.type == "cpu" else upload(values, device)
         size = self.run.leaf.cardinality
         missing = x.isnan() if size is None else ~(x >= 0)
-        return x.masked_fill_(missing, float(size is None)).to(device, widest(device)), missing.to(device)
+        return x.masked_fill_(missing, float(size is None)), missing
 
 
 class Selection:

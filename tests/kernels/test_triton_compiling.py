@@ -13,6 +13,7 @@ from triton_compiler import SHARED
 from pccore.kernels.cuda import tiles
 
 ROOT = Path(__file__).parents[2]
+FULL = pytest.mark.full
 MULTIPLYING = {"upward", "downward", "dense_counts"}
 
 
@@ -25,8 +26,10 @@ def shapes():
                 shape = tiles.tiles_of_width(width, tiles.Card(capability, shared, 0), precision)
                 if shape not in seen and (precision == "float32" or (capability == 90 and width == 2**31)):
                     quick = not seen and capability != 86
-                    yield pytest.param(capability, width, precision, not seen, marks=[] if quick else pytest.mark.full)
+                    yield pytest.param(capability, width, precision, not seen, [], marks=[] if quick else FULL)
                 seen.add(shape)
+        yield pytest.param(capability, 2**31, "float32", True, ["align=1"], marks=FULL)
+        yield pytest.param(capability, 32, "float32", False, ["strip=128"], marks=FULL)
 
 
 def launched():
@@ -34,12 +37,12 @@ def launched():
     return set(re.findall(r"(?:launch|_stages|_descend)\((?:\w+\.)?(\w+),", source)) - {"kernel", "self"}
 
 
-@pytest.mark.parametrize(("capability", "width", "precision", "every"), list(shapes()))
-def test_kernels_compile(capability, width, precision, every):
+@pytest.mark.parametrize(("capability", "width", "precision", "every", "changes"), list(shapes()))
+def test_kernels_compile(capability, width, precision, every, changes):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     wanted = launched() if every else MULTIPLYING
     command = [sys.executable, ROOT / "tests/triton_compiler.py", str(capability), str(width), precision, *wanted]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    done = subprocess.run(command + changes, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     found = [json.loads(line) for line in done.stdout.splitlines()]
     assert {kernel["kernel"] for kernel in found} == wanted >= MULTIPLYING

@@ -46,7 +46,7 @@ def test_operations_shared_among_programs(name, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("states", "width"), [(7, 16), (33, 32), (64, 64), slow(150, 128), slow(256, 256), slow(300, 1024)]
+    ("states", "width"), [(7, 16), (33, 32), (64, 64), slow(150, 128), slow(256, 256), slow(300, 300)]
 )
 def test_every_shape_on_trees(states, width):
     assert_agrees(*tree(states, parents=[-1, 0, 0, 0, 1]), width=width)
@@ -93,6 +93,15 @@ def test_gradients_and_soft_evidence():
         found.append([scores.detach().cpu(), theta.grad.cpu(), soft.grad.cpu()])
     for expected, fast in zip(*found, strict=True):
         close(fast, expected.numpy(), 1e-4)
+
+
+def test_a_query_in_inference_mode_leaves_the_buffers_usable():
+    circuit, rows = tree(5, 2)
+    fast = placed(circuit)
+    with kernels():
+        with torch.inference_mode():
+            first = pc.log_prob(fast, rows)
+        assert torch.equal(pc.log_prob(fast, rows), first)
 
 
 def test_circuits_that_share_a_structure_take_turns():

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 from cases import close
-from on_triton import marks, placed
+from on_triton import DEVICE, marks, placed, slow
 
 import pccore as pc
 from pccore.kernels.backends import engine_for
-from pccore.kernels.cuda import launching, trial
+from pccore.kernels.cuda import launching, tiles, trial
 from pccore.kernels.cuda.engine import CudaEngine
 from pccore.kernels.layered.engine import TorchEngine
 
@@ -34,6 +34,15 @@ def assert_falls_back(circuit, reason):
     close(scores.cpu(), pc.log_prob(circuit.to("cpu", torch.float64), ROWS).numpy())
 
 
+@pytest.mark.parametrize(
+    ("width", "precision"),
+    [*(slow(width, "float32") for width in tiles.BY_WIDTH), slow(32, "bfloat16x3"), slow(256, "bfloat16")],
+)
+def test_every_shape_passes(width, precision):
+    with pc.backend("cuda", precision):
+        trial.compare(DEVICE, tiles.tiles_of_width(width, tiles.card_of(DEVICE), precision))
+
+
 def test_a_machine_is_tried_once(circuit, monkeypatch):
     assert isinstance(engine_for(circuit), CudaEngine)
     trial.trusted.cache_clear()
@@ -47,6 +56,11 @@ def test_kernels_that_do_not_compile(circuit, monkeypatch):
 
     monkeypatch.setattr(launching, "launch", launch)
     assert_falls_back(circuit, "no C compiler")
+
+
+def test_a_sampler_that_always_draws_the_same(circuit, monkeypatch):
+    monkeypatch.setattr(CudaEngine, "draw_categories", lambda _, units, out, *__: out.zero_())
+    assert_falls_back(circuit, "all but impossible")
 
 
 def test_kernels_that_are_slightly_wrong(circuit, monkeypatch):

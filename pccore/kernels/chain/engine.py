@@ -21,6 +21,8 @@ from pccore.kernels.engine import NO_BLOCKS, Batch, Engine, Update
 if TYPE_CHECKING:
     from pccore.kernels.cuda.engine import CudaEngine
 
+_SLOW_REDO = 1 << 30  # Terms of one row. Past this, one redone row would cost more than many waits.
+
 
 def slots_in_pack(states: int, length: int, device: torch.device) -> int:
     """Enough rows for products at full speed. A pass holds four arrays [slot, state]."""
@@ -105,14 +107,18 @@ class ChainEngine(Engine):
         return cast("CudaEngine", self._general)
 
     def _trusting(self, log_prob: Tensor) -> bool:
-        """Whether to go on without waiting: the latest pass that the device has finished had no doubtful row."""
-        if self.parameters.is_cpu or not hasattr(self._general, "redo"):
+        """Whether to go on without waiting: no pass that the device has finished had a doubtful row."""
+        terms = self.chain.states**2 * len(self.chain.variables)
+        if self.parameters.is_cpu or terms > _SLOW_REDO or not hasattr(self._general, "redo"):
             return False
-        pinned = self.parameters.is_cuda
-        doubted = self.structure.cached(("doubted", self.device), lambda: torch.tensor(False, pin_memory=pinned))
-        trusting = not doubted
-        doubted.copy_(log_prob.isnan().any(), non_blocking=True)
+        there, here = self.structure.cached(("doubted", self.device), self._flags)
+        trusting = not here
+        here.copy_(there.logical_or_(log_prob.isnan().any()), non_blocking=True)
         return trusting
+
+    @torch.inference_mode(False)
+    def _flags(self) -> tuple[Tensor, Tensor]:
+        return self.parameters.new_zeros((), dtype=torch.bool), torch.tensor(False, pin_memory=self.parameters.is_cuda)
 
     def _sweeps(self, rows: np.ndarray) -> Iterator[tuple[Tensor, Sweeps]]:
         states, length = self.chain.states, len(self.chain.variables)

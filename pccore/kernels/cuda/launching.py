@@ -1,5 +1,6 @@
 """Launching kernels, one by one or as a recorded graph."""
 
+import gc
 from collections.abc import Callable, Hashable
 from dataclasses import astuple
 from typing import Any
@@ -42,12 +43,17 @@ class Replays:
     def _record(self, launches: Callable[[], None]) -> torch.cuda.CUDAGraph | None:
         if self.device.type != "cuda":
             return None
-        graph = torch.cuda.CUDAGraph()
-        # `torch.cuda.graph` would wait for the device, and empty the allocator's cache.
-        with torch.cuda.stream(torch.cuda.Stream(self.device)):
-            graph.capture_begin(capture_error_mode="thread_local")
-            try:
-                launches()
-            finally:
-                graph.capture_end()
+        graph, collecting = torch.cuda.CUDAGraph(), gc.isenabled()
+        gc.disable()  # Freeing an old graph would spoil the recording.
+        try:
+            # `torch.cuda.graph` would wait for the device, and empty the allocator's cache.
+            with torch.cuda.stream(torch.cuda.Stream(self.device)), torch.inference_mode(False):
+                graph.capture_begin(capture_error_mode="thread_local")
+                try:
+                    launches()
+                finally:
+                    graph.capture_end()
+        finally:
+            if collecting:
+                gc.enable()
         return graph

@@ -53,8 +53,8 @@ BY_WIDTH = {
     16: Tiles(rows=32, units=16, depth=16, warps=2, stages=1, walk=32, counted=16),
     32: Tiles(rows=16, units=32, depth=32, warps=4, stages=1, walk=32, counted=32),
     64: Tiles(rows=16, units=64, depth=64, warps=4, stages=1, walk=16, counted=64),
-    384: Tiles(rows=64, units=128, depth=32, warps=4, stages=3, walk=4, counted=128, counting_warps=8),
-    2**31: Tiles(rows=128, units=128, depth=32, warps=8, stages=3, walk=4, counted=128, counting_warps=8),
+    # Larger tiles, or fewer warps, spill registers on sm_90.
+    2**31: Tiles(rows=64, units=128, depth=32, warps=8, stages=3, walk=4, counted=64),
 }
 
 
@@ -76,8 +76,8 @@ def tiles_for(s: Structure, card: Card, precision: str) -> Tiles:
 def tiles_of_width(width: int, card: Card, precision: str) -> Tiles:
     if card.capability < 80:
         width = min(width, 32)
-    elif card.shared < H100.shared:
-        width = min(width, 64 if card.shared < 160 << 10 else 384)
+    elif card.shared < 160 << 10:
+        width = min(width, 64)
     tiles = next(tiles for most, tiles in BY_WIDTH.items() if width <= most)
     return replace(tiles, planes=planes_for(card, precision))
 

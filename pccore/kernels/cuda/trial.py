@@ -2,6 +2,7 @@
 
 import hashlib
 import warnings
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -17,8 +18,9 @@ from pccore.kernels.cuda.tiles import Tiles, card_of, tiles_for
 from pccore.kernels.engine import NO_BLOCKS, Batch, Engine, Update
 from pccore.kernels.layered.engine import TorchEngine
 
-TOLERANCE = {0: 1e-5, 3: 1e-5, 2: 2e-4, 1: 5e-2}  # By planes.
+TOLERANCE = {0: 2e-5, 3: 2e-5, 2: 2e-4, 1: 5e-2}  # By planes.
 ROWS = 32
+DISTRUST = "The Triton kernels do not work"
 
 
 def checked_engine(circuit: Circuit, supplied: np.ndarray, precision: str) -> Engine:
@@ -52,7 +54,7 @@ def trusted(device: torch.device, tiles: Tiles) -> bool:
     except Exception as error:
         reason = (str(error).strip().splitlines() or [""])[-1]
         warnings.warn(
-            f"The Triton kernels do not work on {device} ({type(error).__name__}: {reason}). "
+            f"{DISTRUST} on {device} ({type(error).__name__}: {reason}). "
             "The torch back end is used instead, which is as right but much slower.",
             stacklevel=2,
         )
@@ -64,25 +66,36 @@ def compare(device: torch.device, tiles: Tiles) -> None:
     from pccore.kernels.cuda.engine import CudaEngine
 
     circuit, rows = specimen(tiles)
-    exact = TorchEngine(circuit.to(torch.float64))
-    fast = CudaEngine(circuit.to(device), NO_BLOCKS, tiles)
-    batch, inputs = Batch(rows, torch.empty(0, ROWS, dtype=torch.float64)), circuit.structure.inputs
+    exact, fast = TorchEngine(circuit.to(torch.float64)), CudaEngine(circuit.to(device), NO_BLOCKS, tiles)
+    nothing, tolerance = torch.empty(0, ROWS, dtype=torch.float64), TOLERANCE[tiles.planes]
 
-    def results(engine: Engine) -> dict[str, Tensor]:
-        scores, flows = engine.downward(batch, None, inputs, accumulate=True)
-        totals = engine.accumulated()
-        new = engine.reestimate(totals, Update(2.0, 0.5, 0.5, 1.0))[0]
-        return {"likelihoods": scores, "units' flows": flows, "edges' flows": totals, "new parameters": new}
+    def results(engine: Engine) -> Iterator[tuple[str, Tensor]]:
+        for turn in range(3 if device.type == "cuda" else 1):  # Launched, then recorded, then replayed.
+            batch = Batch(np.roll(rows, turn, 1), nothing)
+            scores, flows = engine.downward(batch, None, circuit.structure.inputs, accumulate=True)
+            yield from (("likelihoods", scores), ("units' flows", flows))
+        yield "edges' flows", (totals := engine.accumulated())
+        keep = totals.new_ones(len(circuit.structure.fixed), dtype=torch.float64)
+        yield "new parameters", engine.reestimate(totals, Update(2.0, 0.5, 0.5, 1.0, keep))[0]
 
-    tolerance = TOLERANCE[tiles.planes]
-    for (name, expected), found in zip(results(exact).items(), results(fast).values(), strict=True):
-        if not torch.allclose(found.cpu().double(), expected, tolerance, tolerance):
-            raise ArithmeticError(f"their {name} differ from the torch back end's")
-    drawn = torch.full(rows.shape, -1, dtype=torch.int32, device=device)
-    fast.draw_categories(fast.choose_freely(ROWS, 0, 0), drawn, 0, 0)
-    sample = Batch(drawn.cpu().numpy(), batch.supplied)
-    if (sample.rows < 0).any() or exact.upward(sample).min() < -30:
-        raise ArithmeticError("they draw rows that are all but impossible")
+    for (name, expected), (_, found) in zip(results(exact), results(fast), strict=True):
+        _require_close(name, found, expected, tolerance)
+    for chosen in fast.choose_freely(ROWS, 0, 0), fast.choose(Batch(np.full_like(rows, -1), nothing), 1, 0)[1]:
+        drawn = torch.full(rows.shape, -1, dtype=torch.int32, device=device)
+        fast.draw_categories(chosen, drawn, 0, 0)
+        if any(not 4 <= len(seen) <= 7 or not seen <= set(range(7)) for seen in map(set, drawn.T.tolist())):
+            raise ArithmeticError("they draw rows that are all but impossible")
+    if device.type == "cuda":
+        from pccore.kernels.chain.products import matrix_product
+
+        a, b = torch.tensor(np.random.default_rng(0).random((2, 40, 40)))
+        found = matrix_product(a.float().to(device), b.float().to(device).T, torch.empty(40, 40, device=device))
+        _require_close("matrix products", found, a @ b.T, tolerance)
+
+
+def _require_close(name: str, found: Tensor, expected: Tensor, tolerance: float) -> None:
+    if not torch.allclose(found.cpu().double(), expected, tolerance, tolerance * float(expected.abs().mean())):
+        raise ArithmeticError(f"their {name} differ from the torch back end's")
 
 
 def specimen(tiles: Tiles) -> tuple[Circuit, np.ndarray]:

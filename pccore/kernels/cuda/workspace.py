@@ -148,6 +148,7 @@ class Workspace:
             self._arrays[name] = upload(getattr(self.plan, name), self.device)
         return self._arrays[name]
 
+    @torch.inference_mode(False)  # Later passes may be outside that mode.
     def _row_buffers(self, rows: int) -> list[Tensor]:
         plan, ops = self.plan, len(self.plan.records)
         lines = plan.values, plan.flows, 3 * ops, ops, plan.variables, plan.supplied, 1, 1
@@ -155,6 +156,7 @@ class Workspace:
         kinds = single, single, whole, double, whole, double, single, double
         return [torch.empty(n * rows, dtype=kind, device=self.device) for n, kind in zip(lines, kinds, strict=True)]
 
+    @torch.inference_mode(False)
     def _parameter_buffers(self, parameters: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return (
             parameters.new_empty(len(parameters) - self.edges),
