@@ -117,6 +117,12 @@ def test_the_forms_of_commongen_give_one_task(tmp_path, text):
     assert pl.read_task("task") == Task(ITEMS)
 
 
+def test_sets_that_commongen_numbers_apart_stay_apart(tmp_path):
+    rows = [row | {"concept_set_idx": number} for row, number in zip([*ROWS, ROWS[2]], [0, 1, 2, 0], strict=True)]
+    (tmp_path / "task.json").write_text(json.dumps(rows))
+    assert pl.read_task("task.json").items == (*ITEMS, Item(("catch", "dog"), ("The dogs caught it.",)))
+
+
 def test_tasks_from_text_files(tmp_path):
     (tmp_path / "text.txt").write_text("\n".join(row["target"] for row in ROWS))
     (tmp_path / "concepts.txt").write_text("\n".join(" ".join(row["concepts"]) for row in ROWS))

@@ -91,13 +91,13 @@ def read_outputs(path: texts.Source, task: Task) -> list[str]:
     return outputs
 
 
-def _grouped(pairs: Iterable[tuple[list[str], str]], ordered: bool, path: texts.Source) -> Task:
-    """Sentences with the same keywords are one item's references."""
+def _grouped(pairs: Iterable[tuple[Any, ...]], ordered: bool, path: texts.Source) -> Task:
+    """Sentences with the same keywords are one item's references, unless a set's number follows and parts them."""
     groups: dict[tuple[str, ...], tuple[list[str], list[str]]] = {}
-    for words, sentence in pairs:
+    for words, sentence, *number in pairs:
         if not words:
             raise pc.InputError(f"{path} has no concepts for the sentence {sentence!r:.80}. Give it some.")
-        groups.setdefault(tuple(words if ordered else sorted(words)), (words, []))[1].append(sentence)
+        groups.setdefault((*number, *(words if ordered else sorted(words))), (words, []))[1].append(sentence)
     if not groups:
         raise pc.InputError(f"{path} holds no concept sets. Give a file with some.")
     return Task(tuple(Item(tuple(words), tuple(sentences)) for words, sentences in groups.values()), ordered)
@@ -121,7 +121,7 @@ def _rows(text: str, path: texts.Source) -> Iterator[tuple[str, Any]]:
         at = space.match(text, end).end()  # type: ignore[union-attr]
 
 
-def _pairs(row: Any, place: str) -> Iterator[tuple[list[str], str]]:
+def _pairs(row: Any, place: str) -> Iterator[tuple[list[str], str, str]]:
     """The field names of Hugging Face's CommonGen, of GEM's, and of the original files."""
     fields = {key.strip().lower(): value for key, value in row.items()} if isinstance(row, dict) else {}
     words = _first(fields, "concepts", "keywords", "concept_set")
@@ -133,7 +133,7 @@ def _pairs(row: Any, place: str) -> Iterator[tuple[list[str], str]]:
         if not isinstance(values, list) or not all(isinstance(value, str) and value.strip() for value in values):
             raise pc.InputError(f'{place} has no usable {name}. Give it a field like "{name}": {example}.')
     for sentence in sentences:
-        yield [word.strip() for word in words], sentence.strip()
+        yield [word.strip() for word in words], sentence.strip(), str(fields.get("concept_set_idx"))
 
 
 def _first(fields: dict[str, Any], *names: str) -> Any:
