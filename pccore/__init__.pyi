@@ -26,6 +26,7 @@ from .circuit.verbs import inputs as inputs
 from .circuit.verbs import product as product
 from .circuit.verbs import sum as sum
 from .distributed.local import usable_device as usable_device
+from .distributed.monitoring import monitored as monitored
 from .distributed.workers import WorkerError as WorkerError
 from .distributed.workers import Workers as Workers
 from .distributed.workers import start_workers as start_workers
@@ -49,6 +50,7 @@ from .inference.summary import summary as summary
 from .inference.tables import posterior_table as posterior_table
 from .kernels.backends import backend as backend
 from .kernels.chain.products import matrix_product as matrix_product
+from .learning.agreement import check_cluster as check_cluster
 from .learning.curves import plot_history as plot_history
 from .learning.evaluation import Evaluation as Evaluation
 from .learning.evaluation import evaluate as evaluate
@@ -81,10 +83,14 @@ from .storage.dataset import Dataset as Dataset
 from .storage.dataset import dataset as dataset
 from .storage.dataset import describe_columns as describe_columns
 from .storage.figures import save_figure as save_figure
+from .storage.mirror import mirrored as mirrored
 from .storage.model import load as load
 from .storage.model import save as save
 from .storage.numbers import read_weights as read_weights
+from .storage.objects import url_of as url_of
 from .storage.run import RunFolder as RunFolder
+from .storage.status import keeping_status as keeping_status
+from .storage.status import read_status as read_status
 from .storage.stores import import_data as import_data
 from .storage.writers import to_table as to_table
 from .storage.writers import write_rows as write_rows

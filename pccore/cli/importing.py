@@ -25,7 +25,8 @@ def import_data(
     Example:
       pccore import datasets/train.csv train.zarr --drop population
     """
-    options.require_output(destination, force)
+    if not (url := pc.url_of(destination)):
+        options.require_output(destination, force)
     leaves = options.pairs(leaf, "--leaf")
     with progress_bar("Storing rows") as bar:
         stored = pc.import_data(
@@ -33,5 +34,5 @@ def import_data(
         )
     note(*stored.notes)
     columns = pc.describe_columns(stored.columns)
-    values = {"rows": len(stored), "variables": len(stored.columns), "out": destination, "columns": columns}
+    values = {"rows": len(stored), "variables": len(stored.columns), "out": url or destination, "columns": columns}
     return Result(values, [*column_table(columns), "", *facts(values)])

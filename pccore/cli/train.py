@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -66,11 +67,12 @@ def train(
     # `fit` records the other options, and checksums of the files. Their folders may change between sittings.
     files = {"data": data, "valid": valid, "init": init, "weights": weights}
     recorded = {name: path and path.name for name, path in files.items()}
-    run = pc.RunFolder(out, {**recorded, **shape, "leaf": leaves, "drop": drop or []}, force)
-    run.check()
-    options.require_writable(out)
-
-    with pc.start_workers(workers, threads=threads, address=address, device=device) as team:
+    with ExitStack() as stack:
+        folder = stack.enter_context(pc.mirrored(out))
+        run = pc.RunFolder(folder, {**recorded, **shape, "leaf": leaves, "drop": drop or []}, force)
+        run.check()
+        options.require_writable(folder)
+        team = stack.enter_context(pc.start_workers(workers, threads=threads, address=address, device=device))
         recipe = pc.Recipe(
             **chosen(model=model, optimizer=optimizer, start=init and pc.load(init)),
             shape=chosen(**shape),
@@ -86,20 +88,22 @@ def train(
         tell(*column_table(columns))
         with progress_bar("Learning the structure"):
             circuit = recipe.circuit(rows)
-        circuit = _fit(circuit, rows, held, run, weights=row_weights, workers=team, **recipe.training(circuit, rows))
+        settings = {"weights": row_weights, "workers": team, **recipe.training(circuit, rows)}
+        circuit = _fit(circuit, rows, held, run, **settings)
         train_score = scored(circuit, rows, team, row_weights, device=device)
         valid_score = None if held is None else scored(circuit, held, team, device=device)
+        epochs_run = len(run.read_history())
     return Result(
         {
             "model": run.options["model"],
             "rows": len(rows),
             **pc.sizes(circuit),
-            "epochs": len(run.read_history()),
+            "epochs": epochs_run,
             "resumed_from_step": run.resumed_from_step,
             "train_log_likelihood": train_score.log_likelihood,
             "valid_log_likelihood": None if valid_score is None else valid_score.log_likelihood,
             "seconds": round(time.perf_counter() - began, 2),
-            "out": out,
+            "out": pc.url_of(out) or out,
             "columns": columns,
         }
     )
@@ -107,7 +111,8 @@ def train(
 
 def show_epoch(bar: Bar, report: pc.Report) -> None:
     valid = "" if report.valid_log_likelihood is None else f", valid {report.valid_log_likelihood:.2f}"
-    bar.title = f"Epoch {report.epoch} ({report.edges:,} edges, train {report.train_log_likelihood:.2f}{valid})"
+    figures = f"{report.edges:,} edges, train {report.train_log_likelihood:.2f}{valid}"
+    bar.title = f"Training (epoch {report.epoch}, {figures})"
 
 
 def _fit(
@@ -120,8 +125,8 @@ def _fit(
             circuit = pc.fit(circuit, rows, held, run=run, progress=bar, callbacks=callbacks, **settings)
     except KeyboardInterrupt:
         if history:
-            tell(f"To go on from the checkpoint in {run.path}, repeat the command without --force.")
+            tell("To go on from the checkpoint, repeat the command without --force.")
         raise
     if not history:
-        note(f"{run.path} had finished already, so nothing was trained. To start it again, add --force.")
+        note("The run had finished already, so nothing was trained. To start it again, add --force.")
     return circuit

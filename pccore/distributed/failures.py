@@ -1,30 +1,57 @@
-"""Waiting for actors, and turning Ray's errors into the caller's."""
+"""What can go wrong with a call to an actor, and how long one may take."""
 
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from pccore.distributed.interface import WorkerError
 from pccore.errors import InputError
 
+POLL_SECONDS = 0.25  # Waits are counted in polls, so a driver that was suspended blames nobody.
+SLOWER = 20  # Times its usual length that a call may take, before the patience starts to run.
+FIRST = 12  # Times the patience, for the first call of a kind.
 
-def gather(references: list[ray.ObjectRef]) -> list[Any]:
-    """Wait for results. An actor's exception is raised as itself, and a lost actor as a `WorkerError`."""
+
+class Lost(Exception):
+    """The work must be done again, without these members."""
+
+    def __init__(self, members: Iterable[Any], cause: object) -> None:
+        super().__init__(" ".join(str(cause).split())[:400])
+        self.members = list(members)
+
+
+class Deadlines:
+    """Learned from the last call of each kind that ended, on any worker."""
+
+    def __init__(self, patience: float) -> None:
+        self._patience = patience
+        self._last: dict[Hashable, tuple[float, float]] = {}
+
+    def saw(self, kind: Hashable, size: float, seconds: float) -> None:
+        self._last[kind] = max(size, 1), seconds
+
+    def allowed(self, kind: Hashable, size: float) -> float:
+        if kind not in self._last:
+            return FIRST * self._patience
+        former, seconds = self._last[kind]
+        return self._patience + SLOWER * seconds * max(size / former, 1)
+
+    def missed(self, members: Iterable[Any], waited: float) -> Lost:
+        """The patience doubles, so that work which is only slow gets through in the end."""
+        self._patience *= 2
+        return Lost(members, f"No answer came for {waited:.0f} s.")
+
+
+def result(member: object, reference: ray.ObjectRef) -> Any:
+    """Of a call that has ended. An actor's own exception is raised as itself."""
     try:
-        return ray.get(references)
+        return ray.get(reference, timeout=60)
     except RayTaskError as error:
         if isinstance(error.cause, RayError):
-            raise lost(error.cause) from error
+            raise Lost([member], error.cause) from error
         if isinstance(error.cause, InputError):
             raise error.cause from None
         raise error.cause from error
-    except RayError as error:
-        raise lost(error) from error
-
-
-def lost(error: Exception) -> WorkerError:
-    return WorkerError(
-        "A worker was lost. If memory ran out, use fewer workers or smaller batches; else run again. "
-        f"The cause: {' '.join(str(error).split())}"
-    )
+    except RayError as error:  # The actor, its node or its result is gone, or Ray killed it for its memory.
+        raise Lost([member], error) from error

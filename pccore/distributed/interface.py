@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import count, pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from pccore.distributed.markers import run_once
 from pccore.errors import InputError
+from pccore.storage.events import Checkpointed, announce
 
 if TYPE_CHECKING:
     import torch
@@ -27,7 +28,7 @@ Result = TypeVar("Result")
 
 
 class WorkerError(RuntimeError):
-    """A worker could not start, or was lost."""
+    """No worker could be had, or the same work failed again and again."""
 
 
 @dataclass(frozen=True)
@@ -50,28 +51,55 @@ class Partial:
         return int(self.scores[1])
 
 
+# From a circuit, a batch's totals and what the optimiser remembers, to the next circuit and memory.
+Update = Callable[["Circuit", Partial, "torch.Tensor | None"], tuple["Circuit", "torch.Tensor | None"]]
+
+
+class Stride(NamedTuple):
+    """Where some steps of training have led."""
+
+    circuit: Circuit
+    memory: torch.Tensor | None
+    scores: torch.Tensor  # As a partial's, over those steps.
+    steps: int = 0
+    rows: int = 0
+
+    def after(self, found: Partial, update: Update) -> Stride:
+        learned = update(self.circuit, found, self.memory) if found.weight > 0 else (self.circuit, self.memory)
+        return Stride(*learned, self.scores + found.scores, self.steps + 1, self.rows + found.rows)
+
+
 class Shards:
     """A data set that workers hold until this handle is released or dropped."""
 
-    def __init__(self, workers: Workers, key: int, rows: int) -> None:
-        self.workers = workers
-        self.key = key
-        self.bounds = [rows * worker // workers.count for worker in range(workers.count + 1)]
+    def __init__(self, workers: Workers, key: int, data: Dataset, weights: np.ndarray | None) -> None:
+        self.workers, self.key, self.data, self.weights = workers, key, data, weights
         self.release = weakref.finalize(self, workers._free, key)
         self.release.atexit = False
 
     def __len__(self) -> int:
-        return self.bounds[-1]
+        return len(self.data)
 
-    def split(self, rows: np.ndarray | None) -> Sequence[np.ndarray | None]:
-        """Each worker's part of a batch, counted from the start of its shard."""
+    def ranges(self, workers: int) -> list[slice]:
+        """Each worker's share."""
+        return [slice(*pair) for pair in pairwise(len(self) * worker // workers for worker in range(workers + 1))]
+
+    def split(self, rows: np.ndarray | None, workers: int) -> Sequence[np.ndarray | None]:
+        """Each worker's part of a batch, counted from the start of its share."""
         if rows is None:
-            return [None] * self.workers.count
-        parts = np.split(rows, np.searchsorted(rows, self.bounds[1:-1]))
-        return [part - start for part, start in zip(parts, self.bounds, strict=False)]
+            return [None] * workers
+        starts = [span.start for span in self.ranges(workers)]
+        parts = np.split(rows, np.searchsorted(rows, starts[1:]))
+        return [part - start for part, start in zip(parts, starts, strict=True)]
 
-    def ranges(self) -> list[slice]:
-        return [slice(start, stop) for start, stop in pairwise(self.bounds)]
+    def weight(self, rows: np.ndarray | None) -> float:
+        if self.weights is None:
+            return float(len(self if rows is None else rows))
+        return float((self.weights if rows is None else self.weights[rows]).sum())
+
+    def require_covered(self, covered: int, expected: int) -> None:
+        if covered != expected:
+            raise WorkerError(f"The workers covered {covered} of {expected} rows of {self.data.name}. Did it change?")
 
 
 class Workers(ABC):
@@ -93,8 +121,8 @@ class Workers(ABC):
         self._require_open()
         if weights is not None:
             weights = _checked_weights(weights, len(data))
-        shards = Shards(self, next(self._keys), len(data))
-        self._load(shards, data, weights)
+        shards = Shards(self, next(self._keys), data, weights)
+        self._load(shards)
         return shards
 
     def flows(self, circuit: Circuit, shards: Shards, rows: np.ndarray | None = None) -> Partial:
@@ -104,6 +132,16 @@ class Workers(ABC):
     def score(self, circuit: Circuit, shards: Shards, rows: np.ndarray | None = None) -> Partial:
         """As `flows`, with the upward pass only."""
         return self._batch(circuit, shards, rows, downward=False)
+
+    def steps(
+        self, stride: Stride, shards: Shards, batches: Iterable[np.ndarray | None], update: Update, pure: bool = False
+    ) -> Iterator[Stride]:
+        """Update on each batch in turn, and yield how far that has come, after one step or several.
+
+        A `pure` update changes nothing but the flows that it is given, so each worker may run a copy of it.
+        """
+        for rows in batches:
+            yield (stride := stride.after(self.flows(stride.circuit, shards, rows), update))
 
     def map(
         self, function: Callable[[Block], Result], blocks: Iterable[Block], *, done: Path | None = None
@@ -116,7 +154,7 @@ class Workers(ABC):
         self._require_open()
         if done is None:
             return self._map(function, blocks)
-        return self._map(partial(run_once, function, Path(done).absolute()), enumerate(blocks))
+        return _announced(self._map(partial(run_once, function, Path(done).absolute()), enumerate(blocks)))
 
     def close(self) -> None:
         if not self.closed:
@@ -130,23 +168,23 @@ class Workers(ABC):
         self.close()
 
     def _batch(self, circuit: Circuit, shards: Shards, rows: np.ndarray | None, downward: bool) -> Partial:
+        rows = self._checked(shards, rows)
+        total = self._evaluate(circuit, shards, rows, downward)
+        shards.require_covered(total.rows, len(shards if rows is None else rows))
+        return total
+
+    def _checked(self, shards: Shards, rows: np.ndarray | None) -> np.ndarray | None:
         self._require_open()
         if shards.workers is not self or not shards.release.alive:
             raise InputError("These shards were released, or belong to other workers. Load the data again.")
-        if rows is not None:
-            rows = _checked_rows(rows, len(shards))
-        total = self._evaluate(circuit, shards, rows, downward)
-        expected = len(shards if rows is None else rows)
-        if total.rows != expected:
-            raise WorkerError(f"The workers covered {total.rows} of a batch's {expected} rows. Did the data change?")
-        return total
+        return None if rows is None else _checked_rows(rows, len(shards))
 
     def _require_open(self) -> None:
         if self.closed:
             raise InputError("These workers are closed. Start others with `start_workers`.")
 
     @abstractmethod
-    def _load(self, shards: Shards, data: Dataset, weights: np.ndarray | None) -> None: ...
+    def _load(self, shards: Shards) -> None: ...
 
     @abstractmethod
     def _free(self, key: int) -> None:
@@ -160,6 +198,12 @@ class Workers(ABC):
 
     @abstractmethod
     def _close(self) -> None: ...
+
+
+def _announced(results: Iterator[Result]) -> Iterator[Result]:
+    for result in results:
+        announce(Checkpointed())
+        yield result
 
 
 def _checked_weights(weights: np.ndarray, rows: int) -> np.ndarray:

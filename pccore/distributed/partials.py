@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-
-from pccore.distributed.vectors import add_rows
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -25,9 +23,33 @@ class Piece(NamedTuple):
     units: int
     rows: np.ndarray | None  # None for all.
 
+    @property
+    def length(self) -> int:
+        return self.stop - self.start if self.rows is None else len(self.rows) * self.units
+
+
+class Bucket(NamedTuple):
+    """A few rows of a piece, and where they are in what was sent."""
+
+    piece: Piece
+    rows: slice | np.ndarray
+    sent: slice
+
+    def add(self, total: np.ndarray, values: np.ndarray, fresh: bool = False) -> None:
+        """A `fresh` total holds nothing yet, not even zeros."""
+        table = total[self.piece.start : self.piece.stop].reshape(-1, self.piece.units)
+        if fresh:
+            table[self.rows] = values.reshape(-1, self.piece.units)
+        else:
+            table[self.rows] += values.reshape(-1, self.piece.units)
+
+
+def whole(vector: Tensor) -> tuple[np.ndarray, list[Piece]]:
+    return vector.numpy(force=True), [Piece(0, len(vector), 1, None)]
+
 
 def compacted(structure: Structure, flows: Tensor) -> tuple[np.ndarray, list[Piece]]:
-    """What to send, which alone leaves the device, and where it belongs. Without pieces it is all of the flows."""
+    """What to send, which alone leaves the device, and where it belongs."""
     import torch
 
     pieces, parts, done = [], [], 0
@@ -40,18 +62,20 @@ def compacted(structure: Structure, flows: Tensor) -> tuple[np.ndarray, list[Pie
             parts += [flows[done:start], table[rows].flatten()]
             done = stop
     if not pieces:
-        return flows.numpy(force=True), []
+        return whole(flows)
     return torch.cat([part.cpu() for part in (*parts, flows[done:])]).numpy(), [
         *pieces,
         Piece(done, len(flows), 1, None),
     ]
 
 
-def expanded_sum(parts: Sequence[np.ndarray], layouts: Sequence[list[Piece]], threads: int) -> np.ndarray:
-    """The sum of what `compacted` gave, in order."""
-    total = np.zeros(layouts[0][-1].stop, parts[0].dtype)
-    for part, pieces in zip(parts, layouts, strict=True):
-        for start, stop, units, rows in pieces:
-            sent, part = np.split(part, [stop - start if rows is None else len(rows) * units])
-            add_rows(total[start:stop].reshape(-1, units), rows, sent.reshape(-1, units), threads)
-    return total
+def buckets(pieces: Sequence[Piece], entries: int) -> Iterator[Bucket]:
+    """What was sent, about `entries` at a time."""
+    done = 0
+    for piece in pieces:
+        count, step = piece.length // piece.units, max(1, entries // piece.units)
+        for first in range(0, count, step):
+            span = slice(first, min(first + step, count))
+            sent = slice(done + span.start * piece.units, done + span.stop * piece.units)
+            yield Bucket(piece, span if piece.rows is None else piece.rows[span], sent)
+        done += piece.length

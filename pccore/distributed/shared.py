@@ -30,11 +30,18 @@ class Outbox:
         self._name = ""
         self._memory = np.empty(0, np.uint8)
 
+    def reserve(self, length: int, dtype: np.dtype) -> tuple[np.ndarray, Shared]:
+        """Room for a vector, and where others find it."""
+        size = length * dtype.itemsize
+        if self._file is None or not size <= len(self._memory) <= 4 * size + mmap.PAGESIZE:
+            self._file = self._allocate(max(size, 1))
+        path = f"/proc/{os.getpid()}/fd/{self._file.fileno()}"
+        return self._memory[:size].view(dtype), Shared(path, self._name, dtype.str, length)
+
     def write(self, vector: np.ndarray) -> Shared:
-        if self._file is None or not vector.nbytes <= len(self._memory) <= 4 * vector.nbytes + mmap.PAGESIZE:
-            self._file = self._allocate(max(vector.nbytes, 1))
-        copy_into(self._memory[: vector.nbytes].view(vector.dtype), vector, self._threads)
-        return Shared(f"/proc/{os.getpid()}/fd/{self._file.fileno()}", self._name, vector.dtype.str, len(vector))
+        room, shared = self.reserve(len(vector), vector.dtype)
+        copy_into(room, vector, self._threads)
+        return shared
 
     def probe(self) -> Shared | None:
         """Something for another process to try to read; None where this system has no such buffers."""
@@ -75,9 +82,19 @@ class Inbox:
             return False
 
 
-def _map(shared: Shared) -> np.ndarray:
+def opened(shared: Shared) -> BinaryIO:
     # On another machine, or in another container, the same path belongs to an unrelated process.
     if shared.name not in os.readlink(shared.path):
         raise FileNotFoundError(shared.path)
-    with open(shared.path, "rb") as file:
+    return open(shared.path, "rb", buffering=0)
+
+
+def read_into(values: np.ndarray, file: BinaryIO, first: int) -> None:
+    """Copy an opened vector's entries from `first` on."""
+    if os.preadv(file.fileno(), [values.data], first * values.itemsize) != values.nbytes:
+        raise OSError("A worker's shared memory is cut short.")
+
+
+def _map(shared: Shared) -> np.ndarray:
+    with opened(shared) as file:
         return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)

@@ -1,67 +1,135 @@
-"""A group of actors on a connected Ray, and what the driver has sent them."""
+"""The actors of one set of workers. One that is lost is left out at once, and its replacement joins when ready."""
 
 from __future__ import annotations
 
+import logging
 import os
+import secrets
 import sys
-from typing import TYPE_CHECKING, Any
+import time
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any, TypeVar
 
-import numpy as np
 import ray
 from ray.util.placement_group import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from pccore.distributed.actor import Actor, Parcel
-from pccore.distributed.failures import gather
-from pccore.distributed.interface import Partial, Shards
+from pccore.distributed.collective import Broken
+from pccore.distributed.failures import POLL_SECONDS, Deadlines, Lost, result
+from pccore.distributed.interface import WorkerError
 from pccore.distributed.parcels import pack
 from pccore.distributed.placement import Placement, place
-from pccore.distributed.transport import Transport
+from pccore.distributed.session import Session
+from pccore.distributed.settings import Settings
+from pccore.distributed.shared import Inbox, Outbox
 from pccore.errors import InputError
-
-if TYPE_CHECKING:
-    from pccore.circuit.circuit import Circuit
-    from pccore.circuit.structure import Structure
-    from pccore.storage.dataset import Dataset
+from pccore.storage.events import Recovered, announce
 
 RESERVE_SECONDS = 30
+START_SECONDS = 900  # With no worker at all. An autoscaler needs minutes to bring a machine.
+STRAGGLER_SECONDS = 60  # For the others, once the first has started.
+SPARE_ATTEMPTS = 3  # A piece of work is given up once it has lost every worker, and this many more.
+
+T = TypeVar("T")
+log = logging.getLogger("pccore")
+
+
+@dataclass(eq=False)
+class Member:
+    slot: int  # Its bundle of the placement group.
+    actor: Any
+    node: str = ""
+    near: bool = False  # Whether it shares memory with the driver.
+    spans: dict[int, slice] = field(default_factory=dict)  # The rows that it holds of each data set.
 
 
 class Team:
-    def __init__(self, count: int | None, threads: int | None, device: str | None, embedded: bool) -> None:
+    def __init__(
+        self, session: Session, workers: int | None, threads: int | None, device: str | None, settings: Settings
+    ) -> None:
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        placement = place(nodes, count, threads, device, embedded=embedded)
-        self._foreign = len(nodes) > 1
-        self._group = _reserve(placement)
-        remote = ray.remote(num_cpus=placement.cpus, num_gpus=placement.gpus, max_restarts=0)(Actor)
-        arguments = placement.threads, device if placement.gpus else "cpu", os.getcwd(), _shared_path(self._foreign)
-        self.actors: list[Any] = [
-            remote.options(scheduling_strategy=PlacementGroupSchedulingStrategy(self._group, rank)).remote(*arguments)
-            for rank in range(placement.count)
-        ]
-        self._structure: tuple[object, Parcel] | None = None
-        self._transport: Transport | None = None
+        self.placement = place(nodes, workers, threads, device, embedded=session.embedded is not None)
+        self.deadlines = Deadlines(settings.patience)
+        self.members: list[Member] = []
+        self._session, self._foreign = session, len(nodes) > 1
+        self._group = _reserve(self.placement)
+        self._class = ray.remote(num_cpus=self.placement.cpus, num_gpus=self.placement.gpus, max_restarts=0)(Actor)
+        device, neighbours = device if self.placement.gpus else "cpu", -(-self.placement.count // len(nodes))
+        path = [] if self._foreign else [os.path.abspath(entry) for entry in sys.path]
+        self._arguments = self.placement.threads, device, settings.memory, neighbours, os.getcwd(), path
+        self._name, self._hired = secrets.token_hex(2), count()
+        self._beacon = Outbox(1)
+        self._probe = self._beacon.probe()
+        self._recruits: dict[ray.ObjectRef, Member] = {}
+        for slot in range(self.placement.count):
+            self._hire(slot)
+        self._stragglers: float = STRAGGLER_SECONDS
 
-    def load(self, shards: Shards, data: Dataset, weights: np.ndarray | None) -> None:
-        calls = []
-        for actor, span in zip(self.actors, shards.ranges(), strict=True):
-            shard = self.pack(data.shard(span.start, span.stop), "the data")
-            calls.append(actor.load.remote(shards.key, shard, None if weights is None else weights[span]))
-        gather(calls)
+    def surely(self, work: Callable[[], T]) -> T:
+        """Do `work` with the members of the moment, and from its start again whenever some are lost."""
+        attempt = 0
+        while True:
+            try:
+                self.muster()
+                return work()
+            except Lost as lost:
+                self.recover(lost, attempt := attempt + 1)
 
-    def free(self, key: int) -> None:
-        for actor in self.actors:
-            actor.free.remote(key)
+    def muster(self) -> None:
+        """Take in the recruits that have started. Only a team with no member waits for them."""
+        if not self._recruits:
+            return
+        seconds = 0.0
+        if not self.members:
+            if not ray.wait(list(self._recruits), timeout=START_SECONDS)[0]:
+                raise WorkerError(f"No worker could be had for {START_SECONDS} s. Add machines, and run again.")
+            seconds, self._stragglers = self._stragglers, 1
+        for reference in ray.wait(list(self._recruits), num_returns=len(self._recruits), timeout=seconds)[0]:
+            recruit = self._recruits[reference]
+            recruit.node, probe = result(recruit, reference)
+            recruit.near = Inbox().reaches(probe)
+            del self._recruits[reference]
+            self.members = sorted([*self.members, recruit], key=lambda member: member.slot)
 
-    def evaluate(self, circuit: Circuit, shards: Shards, rows: np.ndarray | None, downward: bool) -> Partial:
-        from pccore.kernels.backends import chosen
+    def recover(self, lost: Lost, attempt: int) -> None:
+        if self._session.lost:
+            raise WorkerError("Ray has died. If memory ran out, use fewer workers; then run again.") from lost
+        gone = [member for member in (*self.members, *self._recruits.values()) if member in lost.members]
+        self.members = [member for member in self.members if member not in gone]
+        self._recruits = {reference: member for reference, member in self._recruits.items() if member not in gone}
+        for member in gone:
+            ray.kill(member.actor)
+            self._hire(member.slot)
+        if attempt > self.placement.count + SPARE_ATTEMPTS:
+            raise WorkerError(
+                f"The same work failed {attempt} times. If memory ran out, use fewer workers or a smaller model. "
+                f"The last cause: {lost}"
+            ) from lost
+        if gone or not lost.members:
+            who = f"Lost worker {', '.join(str(member.slot) for member in gone)}" if gone else "Workers lost touch"
+            log.warning("%s; %d of %d go on. %s", who, len(self.members), self.placement.count, lost)
+            announce(Recovered(str(lost), len(self.members)))
 
-        self._transport = self._transport or Transport(self.actors)
-        structure = self._put_structure(circuit.structure)
-        requests = zip(self.actors, self._transport.send(circuit.parameters), shards.split(rows), strict=True)
-        how = downward, chosen()
-        calls = [actor.evaluate.remote(structure, sent, shards.key, part, *how) for actor, sent, part in requests]
-        return self._transport.reduce(gather(calls))
+    def gather(self, calls: Mapping[Member, ray.ObjectRef], kind: Hashable, size: float = 1) -> list[Any]:
+        """The results in order. Calls of one `kind` are expected to take time in proportion to their `size`."""
+        pending, results = {reference: member for member, reference in calls.items()}, {}
+        began, waited = time.monotonic(), 0.0
+        while pending:
+            ready, late = ray.wait(list(pending), num_returns=len(pending), timeout=POLL_SECONDS)
+            for reference in ready:
+                member = pending.pop(reference)
+                results[member] = result(member, reference)
+                if not isinstance(results[member], Broken):
+                    self.deadlines.saw(kind, size, time.monotonic() - began)
+            if late and (waited := waited + POLL_SECONDS) > self.deadlines.allowed(kind, size):
+                raise self.deadlines.missed(pending.values(), waited)
+        for found in results.values():
+            if isinstance(found, Broken):  # Nobody died or raised an exception, which would have been the cause.
+                raise Lost([], found.cause)
+        return [results[member] for member in calls]
 
     def pack(self, value: object, what: str) -> bytes:
         return pack(value, what, self._foreign)
@@ -70,20 +138,18 @@ class Team:
         return Parcel(ray.put(self.pack(value, what)))
 
     def disband(self) -> None:
-        if self._transport:
-            self._transport.close()
-        self._structure = self._transport = None
+        self._beacon.close()
         if ray.is_initialized():
-            for actor in self.actors:
-                ray.kill(actor)
+            for member in (*self.members, *self._recruits.values()):
+                ray.kill(member.actor)
             remove_placement_group(self._group)
 
-    def _put_structure(self, structure: Structure) -> Parcel:
-        # A notebook can redefine a leaf family under the same name, which the fingerprint does not show.
-        key = structure.fingerprint, [type(leaf) for leaf in structure.leaves]
-        if self._structure is None or self._structure[0] != key:
-            self._structure = key, self.parcel(structure, "the circuit's leaf families")
-        return self._structure[1]
+    def _hire(self, slot: int) -> None:
+        """Ray moves the bundles of a lost node as soon as there is room for them."""
+        name = f"pccore-worker-{slot}-{self._name}-{next(self._hired)}"
+        where = PlacementGroupSchedulingStrategy(self._group, slot)
+        actor = self._class.options(name=name, scheduling_strategy=where).remote(slot, *self._arguments)
+        self._recruits[actor.start.remote(self._probe)] = Member(slot, actor)
 
 
 def _reserve(placement: Placement) -> Any:
@@ -98,7 +164,3 @@ def _reserve(placement: Placement) -> Any:
         remove_placement_group(group)
         raise
     return group
-
-
-def _shared_path(foreign: bool) -> list[str]:
-    return [] if foreign else [os.path.abspath(entry) for entry in sys.path]

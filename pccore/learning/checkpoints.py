@@ -4,23 +4,25 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import torch
 
 from pccore.circuit.circuit import Circuit
 from pccore.circuit.leaf import Leaf
-from pccore.learning.history import Report
 from pccore.learning.trainer import Score, State
+from pccore.storage.events import Checkpointed, announce
 from pccore.storage.model import pack, read_arrays, unpack, write_arrays
 from pccore.storage.run import RunFolder
 
-INTERVAL = 30.0  # Seconds between checkpoints.
+INTERVAL = 30.0  # Seconds between checkpoints,
+SPACING = 10  # or so many times as long as one takes to write, if that is longer.
 _CIRCUITS = "circuit", "best", "champion"
+_TENSORS = "memory", "tally"
 
 
 class Checkpoints:
     def __init__(self, folder: RunFolder) -> None:
-        self.folder, self.written = folder, time.monotonic()
+        self.folder, self._due = folder, time.monotonic() + INTERVAL
+        self._unwritten: State | None = None
         self.history: list[dict[str, Any]] = []
 
     def restore(self, start: State, leaves: Iterable[Leaf]) -> State:
@@ -37,15 +39,22 @@ class Checkpoints:
         for name in ("best_score", "champion_score"):
             values[name] = Score(*values[name])
         self.history = about["history"]
-        return State(memory=torch.from_numpy(arrays["memory"]).to(device) if "memory" in arrays else None, **values)
+        self.folder.write_history(self.history)  # A kill may have come between the two files.
+        return State(
+            **{name: torch.from_numpy(arrays[name]).to(device) for name in _TENSORS if name in arrays}, **values
+        )
 
-    def note(self, state: State, report: Report) -> None:
-        self.history.append(report.record())
-        if time.monotonic() - self.written >= INTERVAL:
-            self.write(state)
+    def note(self, state: State) -> None:
+        self._unwritten = state
+        if time.monotonic() >= self._due:
+            self.write()
 
-    def write(self, state: State) -> None:
-        arrays: dict[str, np.ndarray] = {} if state.memory is None else {"memory": state.memory.numpy(force=True)}
+    def write(self) -> None:
+        """The state that was noted last."""
+        if (state := self._unwritten) is None:
+            return
+        began = time.monotonic()
+        arrays = {name: found.numpy(force=True) for name in _TENSORS if (found := getattr(state, name)) is not None}
         circuits: dict[str, Any] = {}
         first_name: dict[Circuit, str] = {}
         for name in _CIRCUITS:
@@ -55,9 +64,11 @@ class Checkpoints:
                 own, circuits[name] = pack(circuit)
                 arrays |= {f"{name}.{key}": array for key, array in own.items()}
                 first_name[circuit] = name
-        values = {name: value for name, value in vars(state).items() if name not in (*_CIRCUITS, "memory")}
+        values = {name: value for name, value in vars(state).items() if name not in (*_CIRCUITS, *_TENSORS)}
         history = self.history[: state.epoch]
         about = {"state": values, "circuits": circuits, "history": history}
         write_arrays(self.folder.checkpoint, "checkpoint", arrays, about, overwrite=True)
         self.folder.write_history(history)
-        self.written = time.monotonic()
+        self._unwritten = None
+        announce(Checkpointed())
+        self._due = (now := time.monotonic()) + max(INTERVAL, SPACING * (now - began))

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from torch import Tensor
 
@@ -26,6 +26,7 @@ class EM:
 
     pseudocount: float = 0.5
     leaf_pseudocount: float | None = None  # By default the same.
+    pure: ClassVar[bool] = True  # False if `update` keeps anything outside its memory, and so must run in the driver.
 
     def __post_init__(self) -> None:
         for value in (self.pseudocount, self.leaf_pseudocount or 0):

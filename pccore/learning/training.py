@@ -4,8 +4,8 @@ import math
 import os
 import warnings
 import zlib
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -29,6 +29,8 @@ from pccore.learning.optimizers import EM, StepwiseEM
 from pccore.learning.pruning import prune, require_fraction
 from pccore.learning.trainer import Rows, State, Trainer
 from pccore.storage.dataset import Data, Dataset
+from pccore.storage.events import Trained, announce
+from pccore.storage.mirror import mirrored
 from pccore.storage.model import save
 from pccore.storage.run import RunFolder
 
@@ -66,14 +68,15 @@ def fit(
     `fresh(n)`, if given, supplies new rows in place of `train` for the epoch that follows n others, from n = 1.
 
     Each of `rounds` prunes `fraction` of the edges by `importance`, grows the rest, and trains again.
-    `run` is a folder for the options, history, checkpoints and model; the same call goes on from where it stopped.
+    `run` is a folder for the options, history, checkpoints and model; the same call goes on from where it stopped,
+    also with other workers or another number of `epochs`.
     """
     require_counts(epochs=(epochs, 1), rounds=(rounds, 0), seed=(seed, 0))
     require_fraction(fraction)
     if fresh and (weights is not None or (epochs is None and valid is None)):
         raise InputError("Training on `fresh` rows takes no `weights`, and needs `epochs` or `valid` to end it.")
-    rank, folder = named_importance(importance, seed), RunFolder(run) if isinstance(run, str | os.PathLike) else run
-    with using_workers(workers, threads=threads, address=address, device=device) as team:
+    rank = named_importance(importance, seed)
+    with _folder(run) as folder, using_workers(workers, threads=threads, address=address, device=device) as team:
         data, held = _data(circuit, train), None if valid is None else _data(circuit, valid)
         trainer = _trainer(circuit, team, data, held, row_weights(weights, len(data)), optimizer, epochs, seed, rounds)
 
@@ -98,13 +101,12 @@ def fit(
         }
         settings |= {"fraction": fraction, "importance": getattr(importance, "__name__", str(importance))}
         settings |= {"fresh rows": True} if fresh else {}
+        settings |= {"holding out a tenth (with no epochs or valid given)": trainer.holds_out or None}
         with folder.claim(settings | _identity(circuit, data, held, trainer.weights)):
             checkpoints = Checkpoints(folder)
             state = checkpoints.restore(state, [*circuit.structure.leaves, *(c.leaf for c in circuit.columns)])
             folder.resumed_from_step = state.step
-            if state.finished and folder.model.exists():
-                return state.result.to(circuit.parameters.device)
-            result = _train(trainer, state, list(callbacks), checkpoints).result
+            result = _train(trainer, trainer.reviewed(state), list(callbacks), checkpoints).result
             save(result, folder.model)
         return result.to(circuit.parameters.device)
 
@@ -160,21 +162,32 @@ def _train(trainer: Trainer, state: State, callbacks: list[Callback], checkpoint
     state = state.to(trainer.workers.device)  # Here, so that no caller keeps a copy on the device.
     try:
         while not state.finished:
-            state, report = trainer.advance(state)
+            state, report = trainer.advance(state, checkpoints.note if checkpoints else None)
+            announce(Trained(report.record()))
             if checkpoints:
-                checkpoints.note(state, report)
+                checkpoints.history.append(report.record())
+                checkpoints.note(state)
             if state.epoch == 1 and report.train_log_likelihood == -np.inf:
                 warnings.warn("Some training rows have probability zero, and EM cannot learn from them.", stacklevel=3)
             if True in [callback(report) is True for callback in callbacks]:
                 break
     except BaseException:
-        if checkpoints and state.epoch:
+        if checkpoints:
             with suppress(InputError):
-                checkpoints.write(state)
+                checkpoints.write()
         raise
     if checkpoints:
-        checkpoints.write(state)
+        checkpoints.write()
     return state
+
+
+@contextmanager
+def _folder(run: str | os.PathLike[str] | RunFolder | None) -> Iterator[RunFolder | None]:
+    if isinstance(run, str | os.PathLike):
+        with mirrored(run) as path:
+            yield RunFolder(path)
+    else:
+        yield run
 
 
 def _trainer(

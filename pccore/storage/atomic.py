@@ -9,13 +9,19 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pccore.errors import InputError
+from pccore.storage.objects import url_of
 
 MANIFEST = "_pccore.json"  # Marks a folder as a stored data set. Arrow's own readers skip names with an underscore.
 
 
+def require_local(path: str | os.PathLike[str]) -> None:
+    if url := url_of(path):
+        raise InputError(f"{url} is in a store, where only `import` and `train` can write. Give a local path.")
+
+
 def require_free(path: str | os.PathLike[str], overwrite: bool = False) -> None:
     """Refuse a target that exists, unless it may be overwritten. Only stored data sets are ever replaced as folders."""
-    path = Path(path)
+    require_local(path := Path(path))
     with writing(path):
         if path.is_dir() and any(path.iterdir()) and not (path / MANIFEST).is_file():
             raise InputError(f"{path} is a folder that is not a stored data set, so it is kept. Choose another name.")
@@ -41,7 +47,7 @@ def atomic_path(path: str | os.PathLike[str], overwrite: bool = False) -> Iterat
             _replace(temporary, target)
             _sync(target.parent)
     finally:
-        _remove(temporary)
+        remove(temporary)
 
 
 @contextmanager
@@ -65,7 +71,7 @@ def _replace(new: Path, target: Path) -> None:
     except BaseException:
         old.rename(target)
         raise
-    _remove(old)
+    remove(old)
 
 
 def _sibling(path: Path, role: str) -> Path:
@@ -80,7 +86,7 @@ def _sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def _remove(path: Path) -> None:
+def remove(path: Path) -> None:
     shutil.rmtree(path, ignore_errors=True)
     with suppress(OSError):
         path.unlink()

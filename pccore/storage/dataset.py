@@ -13,6 +13,7 @@ from pccore.circuit.columns import Column
 from pccore.storage import options
 from pccore.storage.encoding import Encoder, encoder_for
 from pccore.storage.matching import Selection, match_columns
+from pccore.storage.objects import fetched, url_of
 from pccore.storage.options import Drop, Leaves
 from pccore.storage.readers import open_source
 from pccore.storage.rows import Dataset, MemoryDataset, common_dtype, dataset_source, decoded_block
@@ -104,10 +105,10 @@ class Plan:
 
 
 def opened(data: Data, columns: Sequence[Column] | None, leaves: Leaves) -> Data:
-    """The path of a stored data set becomes that data set."""
+    """The path of a stored data set becomes that data set, and the URL of a file, a local copy."""
     if isinstance(data, str | os.PathLike) and is_store(path := Path(data).expanduser()):
         return open_store(path, [*options.leaf_objects(leaves), *(column.leaf for column in columns or ())])
-    return data
+    return fetched(url) if (url := url_of(data)) else data
 
 
 def plan_encoding(
@@ -137,6 +138,10 @@ class _Recoded(Dataset):
     @property
     def dtype(self) -> np.dtype:
         return self._dtype
+
+    @property
+    def shard_bounds(self) -> np.ndarray | None:
+        return self._base.shard_bounds
 
     def __len__(self) -> int:
         return len(self._base)

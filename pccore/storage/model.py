@@ -19,6 +19,7 @@ from pccore.circuit.structure import Structure
 from pccore.circuit.validation import validate
 from pccore.errors import InputError
 from pccore.storage.atomic import atomic_path
+from pccore.storage.objects import fetched, has_object, url_of
 from pccore.storage.run import MODEL_NAME
 
 VERSION = 1
@@ -33,6 +34,8 @@ def save(circuit: Circuit, path: str | os.PathLike[str], *, overwrite: bool = Tr
 
 def load(path: str | os.PathLike[str], leaves: Families = ()) -> Circuit:
     """Read a model file or a run folder's model. `leaves` lists the leaf families that are not built in."""
+    if url := url_of(path):
+        path = fetched(url if has_object(url) else f"{url}/{MODEL_NAME}")
     path = Path(path).expanduser()
     if path.is_dir():
         if not (path / MODEL_NAME).is_file():

@@ -29,6 +29,15 @@ class Dataset(ABC):
     @abstractmethod
     def dtype(self) -> np.dtype: ...
 
+    @property
+    def row_bytes(self) -> int:
+        return len(self.columns) * self.dtype.itemsize
+
+    @property
+    def shard_bounds(self) -> np.ndarray | None:
+        """Where each stored shard's rows begin, and then their number. None for rows in memory."""
+        return None
+
     @abstractmethod
     def __len__(self) -> int: ...
 

@@ -10,10 +10,12 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from pccore.errors import InputError
-from pccore.storage.atomic import atomic_path, writing
+from pccore.storage.atomic import atomic_path, remove, require_local, writing
+from pccore.storage.status import STATUS_NAME, keeping_status
 
 VERSION = 1
 MODEL_NAME = "model.safetensors"
+OPTIONS_NAME = "options.json"
 
 
 class RunFolder:
@@ -30,9 +32,10 @@ class RunFolder:
         results: Sequence[str] = (),
     ):
         self.path, self.options, self.overwrite = Path(path).expanduser(), options or {}, overwrite
+        require_local(path)
         self.model = self.path / MODEL_NAME
         self.checkpoint = self.path / "checkpoints" / "latest.safetensors"
-        self._options, self._history = self.path / "options.json", self.path / "history.json"
+        self._options, self._history = self.path / OPTIONS_NAME, self.path / "history.json"
         self._results = [self.path / name for name in results]
         self.resumed_from_step = 0
 
@@ -40,7 +43,7 @@ class RunFolder:
         """Refuse early what `claim` would refuse whatever the data."""
         if self._options.exists():
             self._require_same(self.options, self._read(self._options)["options"])
-        elif self.path.exists() and (not self.path.is_dir() or set(os.listdir(self.path)) - {".lock"}):
+        elif self.path.exists() and (not self.path.is_dir() or not all(map(_is_litter, self.path.iterdir()))):
             raise InputError(f"{self.path} exists and is not a run folder, so it is kept. Choose another name.")
 
     @contextmanager
@@ -58,12 +61,16 @@ class RunFolder:
                 ) from None
         try:
             if self._options.exists() and not self.overwrite:
-                self._require_same(options, self._read(self._options)["options"])
+                self._require_same(options, stored := self.read_options())
+                options = stored | options
             else:
-                for old in (*self._results, self.checkpoint, self.model, self._history):
+                for old in (*self._results, self.checkpoint, self.model, self._history, self.path / STATUS_NAME):
                     old.unlink(missing_ok=True)
-                self._write(self._options, {"options": options})
-            yield
+            for stale in (*self.path.glob(".partial-*"), *self.checkpoint.parent.glob(".*")):
+                remove(stale)  # A kill left it, and it may be as large as the model.
+            self._write(self._options, {"options": options})
+            with keeping_status(self.path):
+                yield
         finally:
             lock.release()
 
@@ -78,6 +85,8 @@ class RunFolder:
 
     def _require_same(self, wanted: dict[str, Any], stored: dict[str, Any]) -> None:
         changed = [name for name, value in wanted.items() if stored.get(name) != json.loads(json.dumps(value))]
+        if "epochs" in changed and (self.checkpoint.exists() or not self.model.exists()):
+            changed.remove("epochs")  # There is something to go on from, or nothing has been done.
         if changed and not self.overwrite:
             differences = "; ".join(f"{name} was {stored.get(name)}, and is now {wanted[name]}" for name in changed[:3])
             raise InputError(
@@ -99,3 +108,8 @@ class RunFolder:
     def _write(self, path: Path, content: dict[str, Any]) -> None:
         with atomic_path(path, overwrite=True) as temporary:
             temporary.write_text(json.dumps({"format": "pccore-run", "version": VERSION} | content, indent=1), "utf-8")
+
+
+def _is_litter(file: Path) -> bool:
+    """What a process leaves that is killed before it has written the options."""
+    return file.name == ".lock" or (file.name.startswith(".partial-") and file.name.endswith(OPTIONS_NAME))

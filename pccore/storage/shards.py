@@ -1,9 +1,12 @@
-"""The files of a stored data set. Each format keeps shard i in one file."""
+"""The files of a stored data set. Each format keeps shard i in one file, and decodes it from that file's bytes."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+Reader = Callable[[str], bytes]  # The content of one of the folder's files.
 
 
 class ZarrShards:
@@ -12,6 +15,7 @@ class ZarrShards:
     def __init__(self, folder: Path, shard_rows: int) -> None:
         self.folder, self.shard_rows = folder, shard_rows
         self._array: Any = None
+        self._metadata: bytes | None = None
 
     def file(self, shard: int) -> Path:
         return self.folder / f"c.{shard}.0"
@@ -32,12 +36,14 @@ class ZarrShards:
             )
         self._array.append(rows)
 
-    def read(self, shard: int) -> np.ndarray:
+    def decode(self, shard: int, content: bytes, read: Reader) -> np.ndarray:
         import zarr
+        from zarr.buffer.cpu import Buffer
 
-        if self._array is None:
-            self._array = zarr.open_array(self.folder, mode="r")
-        return self._array[shard * self.shard_rows : (shard + 1) * self.shard_rows]
+        self._metadata = self._metadata or read("zarr.json")
+        files = {"zarr.json": self._metadata, self.file(shard).name: content}
+        store = zarr.storage.MemoryStore({name: Buffer.from_bytes(data) for name, data in files.items()})
+        return np.asarray(zarr.open_array(store, mode="r")[shard * self.shard_rows : (shard + 1) * self.shard_rows])
 
 
 class ArrowShards:
@@ -59,10 +65,12 @@ class ArrowShards:
         lists = pa.FixedSizeListArray.from_arrays(from_numpy(rows.ravel()), rows.shape[1])
         self._write_table(pa.Table.from_arrays([lists], ["row"]), str(self.file(shard)))
 
-    def read(self, shard: int) -> np.ndarray:
+    def decode(self, shard: int, content: bytes, read: Reader) -> np.ndarray:
+        import pyarrow as pa
+
         from pccore.storage.buffers import to_numpy
 
-        lists = self._read_table(str(self.file(shard))).column("row").combine_chunks()
+        lists = self._read_table(pa.BufferReader(content)).column("row").combine_chunks()
         return to_numpy(lists.flatten()).reshape(len(lists), -1)
 
     def _write_table(self, table: Any, file: str) -> None:
@@ -71,11 +79,10 @@ class ArrowShards:
         with pa.ipc.new_file(file, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
             writer.write(table)
 
-    def _read_table(self, file: str) -> Any:
+    def _read_table(self, file: Any) -> Any:
         import pyarrow as pa
 
-        with pa.OSFile(file) as content:
-            return pa.ipc.open_file(content).read_all()
+        return pa.ipc.open_file(file).read_all()
 
 
 class ParquetShards(ArrowShards):
@@ -86,7 +93,7 @@ class ParquetShards(ArrowShards):
 
         parquet.write_table(table, file, compression="zstd", write_statistics=False)
 
-    def _read_table(self, file: str) -> Any:
+    def _read_table(self, file: Any) -> Any:
         import pyarrow.parquet as parquet
 
         with parquet.ParquetFile(file) as reader:

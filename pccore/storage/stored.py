@@ -14,6 +14,7 @@ from pccore.circuit.leaf import Leaf
 from pccore.errors import InputError
 from pccore.storage.atomic import MANIFEST
 from pccore.storage.encoding import encoder_for
+from pccore.storage.objects import has_object, read_object, sizes_under, url_of
 from pccore.storage.rows import Dataset, rebatch
 from pccore.storage.shards import FORMATS
 from pccore.storage.source import no_rows, reading, require_width
@@ -51,21 +52,22 @@ def write_store(folder: Path, form: str, batches: Iterable[np.ndarray], columns:
 
 
 def is_store(path: Path) -> bool:
+    if url := url_of(path):
+        return has_object(f"{url}/{MANIFEST}")
     with reading(path, "a stored data set"):
         return (path / MANIFEST).is_file()
 
 
 def open_store(path: Path, leaves: Iterable[Leaf] = ()) -> Dataset:
-    store = _Store(path.resolve(), tuple({type(leaf) for leaf in leaves}))
-    for shard in range(len(store.manifest["shards"])):
-        store.require_whole(shard, checksum=False)
-    return StoredDataset(store, 0, store.manifest["rows"], str(path))
+    store = _Store(url_of(path) or str(path.resolve()), tuple({type(leaf) for leaf in leaves}))
+    store.require_whole()
+    return StoredDataset(store, 0, store.manifest["rows"], url_of(path) or str(path))
 
 
 class _Store:
-    """Pickles as its path. The last shard read is kept, for batches that are smaller than a shard."""
+    """Pickles as its path or URL. The last shard read is kept, for batches that are smaller than a shard."""
 
-    def __init__(self, folder: Path, families: tuple[type[Leaf], ...], checksum: int | None = None) -> None:
+    def __init__(self, folder: str, families: tuple[type[Leaf], ...], checksum: int | None = None) -> None:
         self.folder, self.families, self.checksum = folder, families, checksum
         self._last: tuple[int, np.ndarray] | None = None
 
@@ -74,8 +76,8 @@ class _Store:
 
     @cached_property
     def manifest(self) -> dict[str, Any]:
-        with reading(self.folder / MANIFEST, "a data set's manifest", KeyError, TypeError, ArithmeticError):
-            content = (self.folder / MANIFEST).read_bytes()
+        with reading(f"{self.folder}/{MANIFEST}", "a data set's manifest", KeyError, TypeError, ArithmeticError):
+            content = self._read(MANIFEST)
             if self.checksum not in (None, zlib.crc32(content)):
                 raise InputError(f"{self.folder} was replaced while it was in use. Start again.")
             self.checksum = zlib.crc32(content)
@@ -91,7 +93,7 @@ class _Store:
                 manifest["shards"]
             ):
                 raise ValueError("its shards do not add up to its rows")
-            require_width(str(self.folder), sum(abs(entry["count"]) for entry in manifest["columns"]))
+            require_width(self.folder, sum(abs(entry["count"]) for entry in manifest["columns"]))
             try:
                 manifest["columns"] = columns_from_json(manifest["columns"], self.families)
             except InputError as error:
@@ -99,36 +101,46 @@ class _Store:
             encoder = encoder_for(manifest["columns"])
             if manifest["dtype"] not in (encoder.dtype.name, "uint8" if encoder.most <= 256 else None):
                 raise ValueError("its type does not suit its columns")
-            manifest["files"] = FORMATS[manifest["format"]](self.folder, manifest["shard_rows"])
+            manifest["files"] = FORMATS[manifest["format"]](Path(), manifest["shard_rows"])
         return manifest
 
-    def require_whole(self, shard: int, checksum: bool) -> None:
-        """Zarr would read a lost chunk as its fill value."""
-        file, (size, crc) = self.manifest["files"].file(shard), self.manifest["shards"][shard]
-        with reading(file, "a shard"):
-            if not file.is_file():
-                problem = "is missing"
-            elif file.stat().st_size < size:
-                problem = "is cut short"
-            elif checksum and zlib.crc32(file.read_bytes()) != crc:
-                problem = "is damaged"
+    def require_whole(self) -> None:
+        """By the files' sizes. Their checksums are compared as they are read."""
+        with reading(self.folder, "a stored data set"):
+            if url_of(self.folder):
+                sizes = sizes_under(self.folder)
             else:
-                return
-        raise InputError(f"{self.folder}: the shard {file.name} {problem}. Copy or import the data set again.")
+                sizes = {file.name: file.stat().st_size for file in Path(self.folder).iterdir() if file.is_file()}
+        for shard, (size, _) in enumerate(self.manifest["shards"]):
+            if sizes.get(self._name(shard), -1) < size:
+                raise self._faulty(shard, "is cut short" if self._name(shard) in sizes else "is missing")
 
     def rows(self, shard: int) -> np.ndarray:
         last, manifest = self._last, self.manifest
         if last is None or last[0] != shard:
-            self.require_whole(shard, checksum=True)
+            with reading(f"{self.folder}/{self._name(shard)}", "a shard"):
+                content = self._read(self._name(shard))
+            if zlib.crc32(content) != manifest["shards"][shard][1]:
+                raise self._faulty(shard, "is damaged")
             start = shard * manifest["shard_rows"]
             with reading(self.folder, "a stored data set", KeyError, TypeError, RuntimeError):
-                rows = encoder_for(manifest["columns"]).check(manifest["files"].read(shard), str(self.folder), start)
+                rows = manifest["files"].decode(shard, content, self._read)
+                rows = encoder_for(manifest["columns"]).check(rows, self.folder, start)
                 if len(rows) != min(manifest["shard_rows"], manifest["rows"] - start):
                     raise ValueError(f"shard {shard} has {len(rows)} rows")
                 if manifest["dtype"] == "uint8" and rows.dtype != np.uint8:
                     raise ValueError(f"shard {shard} has missing values that the manifest denies")
             last = self._last = shard, rows
         return last[1]
+
+    def _name(self, shard: int) -> str:
+        return self.manifest["files"].file(shard).name
+
+    def _read(self, name: str) -> bytes:
+        return read_object(f"{self.folder}/{name}") if url_of(self.folder) else Path(self.folder, name).read_bytes()
+
+    def _faulty(self, shard: int, problem: str) -> InputError:
+        return InputError(f"{self.folder}: the shard {self._name(shard)} {problem}. Copy or import the data set again.")
 
 
 class StoredDataset(Dataset):
@@ -142,6 +154,11 @@ class StoredDataset(Dataset):
     @property
     def dtype(self) -> np.dtype:
         return np.dtype(self._store.manifest["dtype"])
+
+    @property
+    def shard_bounds(self) -> np.ndarray:
+        rows = self._store.manifest["shard_rows"]
+        return np.r_[0, rows - self._start % rows : len(self) : rows, len(self)]
 
     def __len__(self) -> int:
         return self._stop - self._start

@@ -78,7 +78,8 @@ def test_a_finished_run_is_kept_until_forced(pccore):
     again = pccore.json("train train.csv --out hclt --model hclt --states 4 --epochs 3")
     assert again["resumed_from_step"] > 0 and "finished already" in again["notes"][0]
     assert "states was 4, and is now 2" in pccore.refusal("train train.csv --out hclt --states 2 --epochs 3")
-    assert "epochs was 3, and is now 4" in pccore.refusal("train train.csv --out hclt --states 4 --epochs 4")
+    longer = pccore.json("train train.csv --out hclt --states 4 --epochs 4")
+    assert (longer["resumed_from_step"], longer["epochs"]) == (again["resumed_from_step"], 4)
     forced = pccore.json("train train.csv --out hclt --states 2 --epochs 1 --force")
     assert (forced["resumed_from_step"], forced["epochs"]) == (0, 1)
 

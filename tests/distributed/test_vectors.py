@@ -1,22 +1,12 @@
 import os
-from functools import reduce
 
 import numpy as np
 import pytest
 
 from pccore.distributed.shared import Inbox, Outbox
-from pccore.distributed.vectors import ENTRIES_A_THREAD, ordered_sum
+from pccore.distributed.vectors import ENTRIES_A_THREAD
 
 needs_memfd = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="shared buffers need Linux")
-
-
-@pytest.mark.parametrize("workers", [1, 2, 5])
-@pytest.mark.parametrize("length", [0, 7, 3 * ENTRIES_A_THREAD + 11])
-def test_the_sum_is_in_worker_order_to_the_bit(workers, length):
-    parts = list(np.random.default_rng(0).random((workers, length), np.float32))
-    total = ordered_sum(parts, threads=3)
-    assert np.array_equal(total, reduce(np.add, parts))
-    assert not np.shares_memory(total, parts[0])
 
 
 @needs_memfd

@@ -13,15 +13,17 @@ import numpy as np
 import psutil
 import pytest
 import torch
+from tables import clustered
 
+import pccore as pc
 from pccore.circuit import verbs
 from pccore.circuit.families import Categorical
 from pccore.circuit.nodes import build
 from pccore.distributed.session import Session
-from pccore.distributed.shared import Inbox
-from pccore.distributed.workers import WorkerError, start_workers
+from pccore.distributed.workers import start_workers
 from pccore.errors import InputError
 from pccore.kernels import passes
+from pccore.storage.events import Recovered, listening
 from pccore.storage.stores import import_data
 
 
@@ -34,11 +36,9 @@ def three():
 @pytest.fixture(scope="module")
 def two(three, circuit, data):
     """The first actor seems to be on another machine, so its vectors go through the object store."""
-    near, reaches = iter([False, True]), Inbox.reaches
     with start_workers(2, threads=2, device="cpu") as workers:
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(Inbox, "reaches", lambda inbox, probe: next(near) and reaches(inbox, probe))
-            workers.score(circuit, workers.load(data))
+        workers.load(data)
+        workers._ready().team.members[0].near = False
         yield workers
 
 
@@ -103,28 +103,92 @@ def test_new_parameters_and_structures_arrive_and_old_flows_stay(workers, circui
 def test_what_has_not_changed_is_not_sent_again(three, circuit, data):
     shards = three.load(data)
     three.score(circuit, shards)
-    team = three._team
-    structure, parameters = team._structure, team._transport._sent
+    dispatcher = three._ready()
+    structure, parameters = dispatcher._structure, dispatcher._transport._sent
     three.flows(circuit, shards)
-    assert team._transport._sent is parameters
+    assert dispatcher._transport._sent is parameters
     three.flows(circuit.with_parameters(circuit.parameters.clone()), shards)
-    assert team._structure is structure
+    assert dispatcher._structure is structure
 
 
-def test_shared_memory_serves_only_the_actors_within_reach(two, three, circuit, data):
-    for workers in (two, three):
-        workers.score(circuit, workers.load(data))
-    shared = hasattr(os, "memfd_create")
-    assert (two._team._transport.near, three._team._transport.near) == ([False, shared], [shared] * 3)
+def test_actors_on_this_machine_share_memory_with_the_driver(three, data):
+    three.load(data)
+    assert [member.near for member in three._ready().team.members] == [hasattr(os, "memfd_create")] * 3
+
+
+@pytest.fixture(params=["driver", "collective"])
+def transport(request, monkeypatch, workers):
+    if workers.count > 1:
+        monkeypatch.setattr(workers._ready(), "_choice", request.param)
+
+
+@pytest.mark.parametrize("categories", [500, 5000], ids=["whole", "touched rows"])
+def test_long_flows_add_up_by_either_transport(workers, transport, categories, monkeypatch):
+    monkeypatch.setattr("pccore.distributed.transport.FAR_BUCKET", 7000)
+    rows = np.random.default_rng(0).integers(-1, categories, (400, 3))
+    circuit = build(verbs.sum(verbs.product(*(verbs.inputs(v, Categorical(categories), 67) for v in range(3)))))
+    found = workers.flows(circuit, workers.load(pc.dataset(rows, circuit.columns)))
+    torch.testing.assert_close(found.flows, pc.flows(circuit, rows), rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("optimizer", [pc.StepwiseEM(batch_size=50), pc.Anemone(batch_size=50)], ids=["step", "anem"])
+def test_either_transport_trains_the_same_model(workers, transport, optimizer):
+    rows, weights = clustered(400, 30), np.arange(400) % 3
+    start, histories = pc.hclt(rows, 24), (pc.History(), pc.History())
+    settings = {"optimizer": optimizer, "epochs": 2, "weights": weights, "rounds": 1, "fraction": 0.2}
+    expected, found = (
+        pc.fit(start, rows, rows[:99], workers=team, callbacks=[history], **settings)
+        for team, history in zip((1, workers), histories, strict=True)
+    )
+    torch.testing.assert_close(pc.log_prob(found, rows), pc.log_prob(expected, rows), rtol=1e-5, atol=0)
+    for one, other in zip(*histories, strict=True):
+        assert one | {"seconds": 0} == pytest.approx(other | {"seconds": 0}, rel=1e-5)
+
+
+def test_a_large_model_takes_several_steps_a_call_unless_its_optimizer_keeps_notes(three):
+    calls, notes = [], []
+
+    class Noting(pc.StepwiseEM):
+        pure = False
+
+        def update(self, circuit, step, memory):
+            notes.append(step.size)
+            return super().update(circuit, step, memory)
+
+    rows = clustered(640, 40)
+    start = pc.hclt(rows, 64)
+    pc.fit(start, rows, epochs=2, workers=three, progress=lambda done, _: calls.append(done))
+    assert len(calls) < 20 and calls[-1] == 640
+    pc.fit(start, rows, optimizer=Noting(), epochs=1, workers=three)
+    assert len(notes) == 10
+
+
+def test_one_workers_exception_frees_the_others_of_its_group(three, monkeypatch):
+    unlucky = next(three.map(lambda _: os.getpid(), [0]))
+
+    class Failing(pc.StepwiseEM):
+        def update(self, circuit, step, memory):
+            self.calls.append(None)
+            if os.getpid() == unlucky and len(self.calls) == 2:
+                raise InputError("Only here.")
+            return super().update(circuit, step, memory)
+
+        calls = []  # noqa: RUF012
+
+    monkeypatch.setattr(three._ready(), "_choice", "collective")
+    rows = clustered(640, 10)
+    with pytest.raises(InputError, match="Only here"):
+        pc.fit(pc.hclt(rows, 2), rows, optimizer=Failing(), epochs=1, workers=three)
+    pc.fit(pc.hclt(rows, 2), rows, epochs=1, workers=three)
+    assert len(three._ready().team.members) == 3
 
 
 def held(workers):
     if workers.count == 1:
         return [len(workers._held)]
-    calls = [actor.__ray_call__.remote(lambda self: len(self._worker._held)) for actor in workers._ready().actors]
-    from pccore.distributed.failures import gather
-
-    return gather(calls)
+    team = workers._ready().team
+    calls = {member: member.actor.__ray_call__.remote(lambda self: len(self._worker._held)) for member in team.members}
+    return team.gather(calls, "count")
 
 
 def test_shards_are_freed_when_dropped_or_released(workers, circuit, data):
@@ -209,13 +273,26 @@ def test_an_address_cannot_be_joined_beside_an_embedded_ray(three):
         start_workers(1, address=f"127.0.0.1:{server.getsockname()[1]}")
 
 
-def test_a_dead_actor_is_an_error_and_spares_other_workers(three, circuit, data, capsys):
-    with start_workers(2, device="cpu") as doomed:
-        shards = doomed.load(data)
-        psutil.Process(next(doomed.map(lambda _: os.getpid(), [0]))).kill()
-        with pytest.raises(WorkerError, match="A worker was lost"):
-            doomed.flows(circuit, shards)
-        with pytest.raises(WorkerError, match="A worker was lost"):
-            list(doomed.map(abs, range(4)))
-    assert_matches(three.flows(circuit, three.load(data)), circuit, data.read())
+def test_a_dead_actor_is_left_out_and_then_replaced(three, circuit, data, capsys):
+    shards, events = three.load(data), []
+    psutil.Process(next(three.map(lambda _: os.getpid(), [0]))).kill()
+    with listening(events.append):
+        assert_matches(three.flows(circuit, shards), circuit, data.read())
+        assert [event.workers for event in events if isinstance(event, Recovered)] == [2]
+        deadline = time.monotonic() + 120
+        while len(events[-1].computing) < 3 and time.monotonic() < deadline:
+            time.sleep(0.2)
+            assert_matches(three.flows(circuit, shards), circuit, data.read())
+    assert len(events[-1].computing) == 3
     assert capsys.readouterr().out == ""
+
+
+def test_the_block_of_a_dead_actor_goes_to_another(three, tmp_path):
+    def fatal_once(block):
+        if block == 3 and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os._exit(1)
+        return -block
+
+    assert list(three.map(fatal_once, range(20))) == [-block for block in range(20)]
+    assert (tmp_path / "died").exists()

@@ -43,6 +43,7 @@ class RateEM(pc.EM):
 
     model: Gated = field(repr=False)
     rates: np.ndarray = field(repr=False)
+    pure = False
 
     def update(self, circuit: pc.Circuit, step: Any, memory: None) -> tuple[pc.Circuit, None]:  # type: ignore[override]
         counts = np.bincount(self.model.gates + 1, step.flows.numpy(force=True), 2 * self.rates.size + 1)[1:]
