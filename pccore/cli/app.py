@@ -5,17 +5,20 @@ from typing import Annotated
 
 import typer
 
+from pccore.cli.cluster import cluster
 from pccore.cli.datasets import datasets
 from pccore.cli.declaring import command, command_group
 from pccore.cli.exits import exit_status
 from pccore.cli.importing import import_data
 from pccore.cli.info import info
+from pccore.cli.job import job
 from pccore.cli.plot import plot
 from pccore.cli.plugins import GroupWithPlugins
 from pccore.cli.prune import prune
 from pccore.cli.query import query
 from pccore.cli.sample import sample
 from pccore.cli.score import score
+from pccore.cli.status import status
 from pccore.cli.train import train
 
 HELP = """Probabilistic circuits: train them by EM, and ask them exact questions.
@@ -28,9 +31,11 @@ Example:
 
 app = command_group(HELP, GroupWithPlugins)
 command(app, "import")(import_data)
-for function in (train, score, sample, prune, query, info, plot):
+for function in (train, score, sample, prune, query, info, plot, status):
     command(app)(function)
 app.add_typer(datasets, name="datasets")
+app.add_typer(job, name="job")
+app.add_typer(cluster, name="cluster")
 
 
 def _print_version(wanted: bool) -> None:

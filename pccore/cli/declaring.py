@@ -1,9 +1,10 @@
-"""Turning a function into a command with `--json` and `--config`."""
+"""Turning a function into a command with `--json` and `--config`, and `--dashboard` if it has workers or threads."""
 
 import functools
 import inspect
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -12,10 +13,11 @@ from typer.core import TyperGroup
 
 from pccore.cli.config import read_config
 from pccore.cli.output import Result, collected_notes, print_result
+from pccore.cli.watching import watched
 
 Function = TypeVar("Function", bound=Callable[..., Result])
 
-_SHARED = [
+*_SHARED, _DASHBOARD = [
     inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])
     for name, kind, default, option in [
         ("as_json", bool, False, typer.Option("--json", help="Print the result as one JSON object.")),
@@ -25,6 +27,7 @@ _SHARED = [
             None,
             typer.Option(metavar="FILE", help="Read options from a TOML file.", callback=read_config, is_eager=True),
         ),
+        ("dashboard", bool, False, typer.Option("--dashboard", help="Serve Ray's dashboard and metrics on loopback.")),
     ]
 ]
 
@@ -46,14 +49,19 @@ def command(group: typer.Typer, name: str | None = None) -> Callable[[Function],
 
     def register(function: Function) -> Function:
         @functools.wraps(function)
-        def run(*, as_json: bool, config: Path | None, **arguments: Any) -> None:
-            with collected_notes() as notes:
+        def run(*, as_json: bool, config: Path | None, dashboard: bool = False, **arguments: Any) -> None:
+            watching = watched(function.__name__, arguments, dashboard) if computes else nullcontext()
+            with collected_notes() as notes, watching:
                 result = function(**{key: _at_home(value) for key, value in arguments.items()})
             print_result(result, notes, as_json)
+            if result.status:
+                raise SystemExit(result.status)
 
-        own = inspect.signature(function, eval_str=True).parameters.values()
-        run.__signature__ = inspect.Signature([*own, *_SHARED])  # type: ignore[attr-defined]
-        run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *_SHARED)}
+        own = inspect.signature(function, eval_str=True).parameters
+        computes = "workers" in own or "threads" in own
+        parameters = [*own.values(), *[_DASHBOARD] * computes, *_SHARED]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         group.command(name)(run)
         return function
 

@@ -46,6 +46,8 @@ def _signals_as_interrupts() -> Iterator[list[signal.Signals]]:
     received: list[signal.Signals] = []
 
     def interrupt(number: int, _frame: object) -> None:
+        if received and number == signal.SIGTERM:
+            return  # A job's command hears it from Ray and from its parent. The second must not spoil the checkpoint.
         received.append(signal.Signals(number))
         raise KeyboardInterrupt
 

@@ -19,6 +19,7 @@ MOST_LABELS = 8
 class Result:
     values: Mapping[str, Any]  # What `--json` prints.
     lines: Sequence[str] | None = None  # What people read; by default, `facts(values)`.
+    status: int = 0  # To exit with, once it is printed.
 
 
 def print_result(result: Result, notes: Sequence[str], as_json: bool) -> None:

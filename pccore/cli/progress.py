@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from pccore.cli.output import printable, tell
+from pccore.storage.events import Progressed, announce
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -16,13 +17,28 @@ LOG_SECONDS = 5.0
 
 
 class Bar:
-    """Call it with the work done and its total. `title` may be changed at any time."""
+    """Call it with the work done and its total. `title` may be changed at any time.
+
+    The title, less any details in brackets, is the phase that the run's status and metrics show.
+    """
 
     def __init__(self, title: str, display: "Progress | None") -> None:
-        self.title, self._display, self._logged = title, display, -math.inf
+        self._phase, self._display, self._logged = "", display, -math.inf
         self._unlogged: tuple[int, int] | None = None
+        self.title = title
+
+    @property
+    def title(self) -> str:
+        return self._title
+
+    @title.setter
+    def title(self, title: str) -> None:
+        before, self._phase, self._title = self._phase, title.partition(" (")[0], title
+        if self._phase != before:
+            announce(Progressed(self._phase))
 
     def __call__(self, done: int, total: int) -> None:
+        announce(Progressed(self._phase, done, total))
         if self._display is not None:
             task = self._display.tasks[0]
             self._display.update(task.id, description=printable(self.title), completed=done, total=total or None)

@@ -32,13 +32,13 @@ LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # Despite its name, this 
 class EmbeddedRay:
     """Starts in the background, in a process of its own, so the driver's environment is never changed for it."""
 
-    def __init__(self, workers: int, threads: int) -> None:
+    def __init__(self, workers: int, threads: int, dashboard: bool = False) -> None:
         self.folder = private_folder()
         self._log = self.folder / "head.log"
         script = Path(__file__).with_name("head.py")
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", script, self.folder, str(workers), str(os.getpid())],
+                [sys.executable, "-P", script, self.folder, str(workers), str(os.getpid()), str(int(dashboard))],
                 env=private_environment(self.folder) | {"OMP_NUM_THREADS": str(threads)},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
@@ -50,13 +50,21 @@ class EmbeddedRay:
     def token(self) -> Path:
         return self.folder / "token"
 
-    @cached_property
+    @property
     def address(self) -> str:
+        return self._addresses[0]
+
+    @property
+    def dashboard(self) -> str | None:
+        return next((f"http://{address}" for address in self._addresses[1:]), None)
+
+    @cached_property
+    def _addresses(self) -> list[str]:
         """Waits until Ray is up."""
         assert self.process.stdout is not None
         ready, _, _ = select.select([self.process.stdout], [], [], START_SECONDS)
-        if ready and (address := self.process.stdout.readline().decode().strip()):
-            return address
+        if ready and (addresses := self.process.stdout.readline().decode().split()):
+            return addresses
         log = self._log.read_text(errors="replace")[-2000:] if self._log.exists() else ""
         raise WorkerError(f"Ray did not start. One worker runs without it. Its log ends:\n{log}")
 

@@ -1,7 +1,8 @@
-"""The process that keeps an embedded Ray: `python head.py FOLDER WORKERS DRIVER_PID`.
+"""The process that keeps an embedded Ray: `python head.py FOLDER WORKERS DRIVER_PID DASHBOARD`.
 
-It starts Ray, prints the address, and waits. On SIGTERM, or when the driver is gone for any reason, it ends all of its
-descendants and removes the folder. `embedded.py` gives it the environment that keeps Ray on loopback.
+It starts Ray, prints its address and any dashboard's, and waits. On SIGTERM, or when the driver is gone for any reason,
+it ends all of its descendants and removes the folder. `embedded.py` gives it the environment that keeps Ray on
+loopback.
 """
 
 import ctypes
@@ -20,12 +21,11 @@ SETTINGS = {
     "preload_python_modules": ["pccore.distributed.preload"],
     "enable_worker_prestart": True,
     "worker_niceness": 0,
-    "enable_metrics_collection": False,
-    "task_events_report_interval_ms": 0,
 }
+UNWATCHED = {"enable_metrics_collection": False, "task_events_report_interval_ms": 0}
 
 
-def main(folder: Path, workers: int, driver: int) -> None:
+def main(folder: Path, workers: int, driver: int, dashboard: bool) -> None:
     signal.signal(signal.SIGTERM, lambda *_: _end(folder))
     threading.Thread(target=_follow, args=(driver,), daemon=True).start()
     if sys.platform == "linux":
@@ -34,31 +34,33 @@ def main(folder: Path, workers: int, driver: int) -> None:
     # Ray's processes must not inherit the pipe, whose end tells the driver that this process has failed.
     report = os.dup(1)
     os.dup2(2, 1)
-    address = _start_ray(folder, workers)
+    addresses = _start_ray(folder, workers, dashboard)
     with suppress(BrokenPipeError):
-        os.write(report, f"{address}\n".encode())
+        os.write(report, f"{addresses}\n".encode())
     threading.Event().wait()
 
 
-def _start_ray(folder: Path, workers: int) -> str:
+def _start_ray(folder: Path, workers: int, dashboard: bool) -> str:
     import ray
     from ray._private import node, utils
 
     # Ray has no public way to leave out the services that only a dashboard or an autoscaler needs.
-    for service in ("start_api_server", "start_monitor", "start_log_monitor"):
-        setattr(node.Node, service, lambda *_, **__: None)
-    utils.get_dashboard_dependency_error = lambda: ImportError("The minimal agent starts faster.")
+    if not dashboard:
+        for service in ("start_api_server", "start_monitor", "start_log_monitor"):
+            setattr(node.Node, service, lambda *_, **__: None)
+        utils.get_dashboard_dependency_error = lambda: ImportError("The minimal agent starts faster.")
     utils.set_sigterm_handler = lambda _: None
-    ray.init(
+    context = ray.init(
         address="local",
         num_cpus=workers,
         resources={"TPU": 0},  # Ray would ask the cloud's metadata server about any that it found.
-        include_dashboard=False,
+        include_dashboard=dashboard,
+        dashboard_host="127.0.0.1",
         log_to_driver=False,
         _temp_dir=str(folder / "r"),  # Ray opens the folder that it is given to every user.
-        _system_config=SETTINGS,
+        _system_config=SETTINGS if dashboard else SETTINGS | UNWATCHED,
     )
-    return ray.get_runtime_context().gcs_address
+    return f"{ray.get_runtime_context().gcs_address} {context.dashboard_url if dashboard else ''}"
 
 
 def _follow(driver: int) -> None:
@@ -88,4 +90,4 @@ def _kill_descendants() -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))
+    main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), sys.argv[4] == "1")

@@ -30,21 +30,34 @@ class Session:
         self._connected = False
 
     @classmethod
-    def acquire(cls, address: str | None, workers: int, threads: int) -> "Session":
-        """The counts size an embedded Ray, if one has to start."""
+    def acquire(cls, address: str | None, workers: int, threads: int, dashboard: bool = False) -> "Session":
+        """The other arguments are for an embedded Ray, if one has to start."""
         if cls.current is None:
-            cls.current = cls(address, None if address is not None or _initialised() else EmbeddedRay(workers, threads))
+            elsewhere = address is not None or _initialised()
+            cls.current = cls(address, None if elsewhere else EmbeddedRay(workers, threads, dashboard))
         elif address is not None and cls.current.embedded:
             raise InputError(f"Cannot join {address} while workers on an embedded Ray are open. Close them first.")
         cls.current._users += 1
         return cls.current
+
+    @classmethod
+    @contextmanager
+    def using(
+        cls, address: str | None, workers: int = 1, threads: int = 1, dashboard: bool = False
+    ) -> Iterator["Session"]:
+        session = cls.acquire(address, workers, threads, dashboard)
+        try:
+            session.connect()
+            yield session
+        finally:
+            session.release()
 
     def connect(self) -> None:
         if _initialised():
             return
         if self.embedded:
             token = {"RAY_AUTH_TOKEN_PATH": str(self.embedded.token), "RAY_AUTH_TOKEN": None}
-            with _environment(token | {"RAY_JOB_CONFIG_JSON_ENV_VAR": None}):
+            with environment(token | {"RAY_JOB_CONFIG_JSON_ENV_VAR": None}):
                 _import_ray(loopback=True)
                 self._connected = True
                 _init(self.embedded.address, loopback=True)
@@ -69,7 +82,7 @@ class Session:
         try:
             if self._connected:
                 sys.modules["ray"].shutdown()
-                _forget_token()
+                forget_token()
         finally:
             if self.embedded:
                 self.embedded.stop()
@@ -107,7 +120,7 @@ def _join(address: str, loopback: bool) -> None:
     from ray.exceptions import AuthenticationError, RayError
 
     try:
-        with _environment({"RAY_gcs_server_port_wait_time_s": "1"}):  # One attempt, not twenty.
+        with environment({"RAY_gcs_server_port_wait_time_s": "1"}):  # One attempt, not twenty.
             _init(address, loopback)
     except AuthenticationError:
         raise InputError(
@@ -121,7 +134,7 @@ def _join(address: str, loopback: bool) -> None:
 
 
 def _import_ray(loopback: bool) -> None:
-    with _environment(QUIET | LOOPBACK if loopback else QUIET):
+    with environment(QUIET | LOOPBACK if loopback else QUIET):
         import ray  # noqa: F401
 
 
@@ -135,18 +148,18 @@ def _init(address: str, loopback: bool) -> None:
         "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": True,
     }
     vars(ray._private.ray_constants).update(constants)
-    _forget_token()
-    with _environment(QUIET), _sigterm_kept(), _without_notices(ray._private.worker):
+    forget_token()
+    with environment(QUIET), _sigterm_kept(), _without_notices(ray._private.worker):
         ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
 
 
-def _forget_token() -> None:
+def forget_token() -> None:
     """Ray would keep the first token that it read for the life of the process."""
     sys.modules["ray._raylet"].AuthenticationTokenLoader.instance().reset_cache()
 
 
 @contextmanager
-def _environment(changes: Mapping[str, str | None]) -> Iterator[None]:
+def environment(changes: Mapping[str, str | None]) -> Iterator[None]:
     """Set variables for a while (None unsets). What Ray sets meanwhile is undone too."""
     before = dict(os.environ)
     _set_environment(changes)

@@ -35,7 +35,16 @@ class Trained:
     record: dict[str, float | None]  # As in the run's history.
 
 
-Event = Worked | Recovered | Checkpointed | Trained
+@dataclass(frozen=True)
+class Progressed:
+    """A phase has begun, or advanced."""
+
+    phase: str
+    done: int = 0
+    total: int = 0  # 0 if it is not known.
+
+
+Event = Progressed | Worked | Recovered | Checkpointed | Trained
 
 _listeners: list[Callable[[Event], object]] = []
 

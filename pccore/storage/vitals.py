@@ -1,85 +1,78 @@
-"""How this process's long work is going. Anything reports here, cheaply; the run folder and Ray's metrics read it."""
+"""How long work is going, summed up from its events. The status file and Ray's metrics both read it."""
 
-import math
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from pccore.storage.events import Checkpointed, Event, Progressed, Recovered, Trained, Worked, listening
+
 BEAT_SECONDS = 5.0
+_OF_AN_EPOCH = "epoch", "train_log_likelihood", "valid_log_likelihood", "edges"
+
+Reading = dict[str, Any]
 
 
 class Vitals:
-    """Times are seconds since 1970. Totals count from `start`."""
+    """Times are seconds since 1970. Totals count from this object's making."""
 
     def __init__(self) -> None:
-        self.start("python", "python")
-
-    def start(self, command: str, name: str) -> None:
-        """`name` tells this work from others on a cluster."""
-        self.command, self.name = command, name
-        self._workers: dict[int, tuple[float, float]] = {}
-        self._values: dict[str, Any] = {"phase": "Starting", "done": 0, "total": 0, "last_progress": time.time()}
+        self._values: Reading = {"phase": "Working", "done": 0, "total": 0, "last_progress": time.time()}
         self._values |= {"rows": 0, "reduced_bytes": 0, "recoveries": 0}
+        self._workers: dict[int, tuple[float, float]] = {}
+        self._counted = time.monotonic(), 0
 
-    def phase(self, name: str) -> None:
-        """A few words, with no figures in them."""
-        if name != self._values["phase"]:
-            self._values.update(phase=name, done=0, total=0, last_progress=time.time())
+    def hear(self, event: Event) -> None:
+        values, now = self._values, time.time()
+        match event:
+            case Progressed(phase, done, total):
+                values.update(phase=phase, done=done, total=total, last_progress=now)
+            case Worked(rows, seconds, computing, reduced):
+                values.update(rows=values["rows"] + rows, reduced_bytes=values["reduced_bytes"] + reduced)
+                values["last_progress"] = now
+                for worker, busy in computing.items():
+                    computed, waited = self._workers.get(worker, (0.0, 0.0))
+                    self._workers[worker] = computed + busy, waited + max(seconds - busy, 0.0)
+            case Trained(record):
+                values.update({name: record.get(name) for name in _OF_AN_EPOCH})
+            case Recovered(cause):
+                values.update(recoveries=values["recoveries"] + 1, last_recovery=cause)
+            case Checkpointed():
+                values["last_checkpoint"] = now
 
-    def progress(self, done: int, total: int) -> None:
-        self._values.update(done=done, total=total, last_progress=time.time())
-
-    def batch(self, rows: int) -> None:
-        self._values.update(rows=self._values["rows"] + rows, last_progress=time.time())
-
-    def epoch(self, epoch: int, train: float, valid: float | None, edges: int) -> None:
-        self._values.update(epoch=epoch, train_log_likelihood=train, valid_log_likelihood=valid, edges=edges)
-
-    def worked(self, worker: int, computing: float, waiting: float) -> None:
-        """Seconds of one step or block."""
-        computed, waited = self._workers.get(worker, (0.0, 0.0))
-        self._workers[worker] = computed + computing, waited + max(waiting, 0.0)
-
-    def reduced(self, size: int) -> None:
-        self._values["reduced_bytes"] += size
-
-    def recovered(self, cause: str) -> None:
-        self._values.update(recoveries=self._values["recoveries"] + 1, last_recovery=cause)
-
-    def checkpointed(self) -> None:
-        self._values["last_checkpoint"] = time.time()
-
-    def read(self) -> dict[str, Any]:
-        """Fit for JSON. Any thread may call it."""
-        values = {name: value for name, value in self._values.copy().items() if value not in (None, -math.inf)}
+    def read(self) -> Reading:
+        """Fit for JSON, with the rate since the reading before. Another thread may be announcing meanwhile."""
+        values = {name: value for name, value in self._values.copy().items() if value is not None}
+        (then, rows), self._counted = self._counted, (time.monotonic(), values["rows"])
+        rate = (values["rows"] - rows) / max(self._counted[0] - then, 1e-9)
         workers = [
             {"worker": worker, "compute_seconds": computed, "waiting_seconds": waited}
             for worker, (computed, waited) in sorted(self._workers.copy().items())
         ]
-        return {"time": time.time(), **values, "workers": workers}
-
-
-vitals = Vitals()
+        return {"time": time.time(), **values, "rows_per_second": rate, "workers": workers}
 
 
 @contextmanager
-def beating(listener: Callable[[dict[str, Any]], None]) -> Iterator[None]:
-    """Give `listener` a reading now and, from a thread, every few seconds. Each has the rate since the one before."""
-    over, last = threading.Event(), vitals.read()
+def beating(report: Callable[[Reading, str], None]) -> Iterator[None]:
+    """Report a reading and a state: `running` now and every few seconds, then `finished`, `stopped` or `failed`."""
+    vitals, over, state = Vitals(), threading.Event(), "failed"
 
     def beat() -> None:
-        nonlocal last
         while not over.wait(BEAT_SECONDS):
-            before, last = last, vitals.read()
-            listener(last | {"rows_per_second": max(last["rows"] - before["rows"], 0) / BEAT_SECONDS})
+            report(vitals.read(), "running")
 
-    listener(last)
+    report(vitals.read(), "running")
     thread = threading.Thread(target=beat, name="pccore-vitals", daemon=True)
     thread.start()
     try:
-        yield
+        with listening(vitals.hear):
+            yield
+        state = "finished"
+    except KeyboardInterrupt:
+        state = "stopped"
+        raise
     finally:
         over.set()
         thread.join()
+        report(vitals.read(), state)

@@ -74,7 +74,7 @@ def sample(
             shard_size=int(shard_size),
             hidden_shards=int(-(-min(hidden, count) // shard_size)),
         )
-        with _claimed(plan, overwrite):
+        with _claimed(plan, overwrite), pc.keeping_status(path):
             real = 0
             for shard, tokens in enumerate(team.map(ShardMaker(load, plan, batch_size), range(plan.shards))):
                 real += tokens

@@ -44,7 +44,8 @@ class Unfinished:
                     self._clear(self.done, self.calls)
                 self._clear(self.outputs)
                 self.outputs.mkdir()
-                yield seed if earlier is None else earlier
+                with pc.keeping_status(self.path):
+                    yield seed if earlier is None else earlier
                 self._clear(self.done)
             finally:
                 if not self.finished_blocks:

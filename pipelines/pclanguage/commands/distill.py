@@ -59,7 +59,7 @@ def distill(
             bar(done, total)
 
         def note_epoch(report: pc.Report) -> None:
-            latest[0] = f" for epoch {report.epoch + 1} (held out: {report.valid_log_likelihood:.2f})"
+            latest[0] = f" (epoch {report.epoch + 1}, held out: {report.valid_log_likelihood:.2f})"
 
         made = pl.distill(
             samples,
