@@ -37,8 +37,7 @@ class Host:
         command = ["unshare", *NAMESPACES, "--fork", "--mount-proc", "--kill-child", *first]
         self._keeper = psutil.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert self._keeper.stdout.readline() == b"up\n"
-        [self._first] = self._keeper.children()
-        self.pid = self._first.pid
+        self.pid = self._keeper.children()[0].pid
         # Ray would ask the cloud's metadata addresses without this file, and report even with its statistics off.
         (home := folder / "home").mkdir(exist_ok=True)
         (home / "ray_bootstrap_config.yaml").write_text("{}")
@@ -77,8 +76,8 @@ class Host:
         return list(filter(here, psutil.process_iter(["cmdline"])))
 
     def kill(self):
+        """The first process ends with its input, and the kernel then sends SIGKILL to the others."""
         if self._keeper.poll() is None:
-            self._first.kill()
             self._keeper.communicate()
 
 

@@ -9,9 +9,11 @@ rule_files:
 scrape_configs:
   - job_name: ray
     authorization:
+      type: Bearer
       credentials_file: token
     http_sd_configs:
       - url: http://127.0.0.1:8265/api/prometheus/sd
         refresh_interval: 10s
         authorization:
+          type: Bearer
           credentials_file: token

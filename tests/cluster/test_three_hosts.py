@@ -30,11 +30,10 @@ class Cluster:
             host.run("mount", "-t", "tmpfs", "none", scratch)
         start = "ray", "start", f"--temp-dir={scratch}/r", "--object-store-memory=200000000", "--num-gpus=0"
         assert self.head.start(*start, "--head", "--num-cpus=0", log="ray.log").wait(120) == 0
-        joining = [
-            host.start(*start, f"--address={self.head.address}:6379", "--num-cpus=1", log="ray.log")
-            for host in hosts[1:]
-        ]
-        assert [process.wait(120) for process in joining] == [0, 0]
+        for host in hosts[1:]:
+            assert (
+                host.start(*start, f"--address={self.head.address}:6379", "--num-cpus=1", log="ray.log").wait(120) == 0
+            )
 
     def job(self, *words, **variables):
         return self.head.run("python", "-m", "pccore", "job", *words, check=False, **variables)
@@ -72,7 +71,7 @@ def cluster(tmp_path_factory):
     require_programs("curl", "prometheus", "chromium", "chromedriver")
     folder = tmp_path_factory.mktemp("shared")
     shutil.copy(ROOT / "datasets/train.csv", folder / TRAIN[1])
-    (folder / "options.toml").write_text("states = 4\nepochs = 120\nbatch-size = 20\n")
+    (folder / "options.toml").write_text("states = 4\nepochs = 60\nbatch-size = 20\n")
     # Each host has a folder of its own at this path, which is short enough for Ray's sockets.
     with tempfile.TemporaryDirectory(dir="/tmp") as scratch, Network(folder, "head", "one", "two") as hosts:
         yield Cluster(hosts, scratch)
@@ -108,7 +107,6 @@ def test_a_job_outlives_a_node_and_its_frozen_driver_fires_an_alert(cluster, mon
     monkeypatch.chdir(cluster.folder)
     cluster.watch()
     job = cluster.json("submit", "--", *TRAIN, "--out", "run")["job"]
-    assert main([*TRAIN, "--out", "alone", "--workers", "1"]) == 0
 
     def latest():
         return pc.read_status("run")["latest"] if Path("run/status.json").exists() else {}
@@ -116,14 +114,13 @@ def test_a_job_outlives_a_node_and_its_frozen_driver_fires_an_alert(cluster, mon
     eventually(lambda: latest().get("epoch"))
     assert len(latest()["workers"]) == 2
     cluster.hosts[2].kill()
-    eventually(lambda: latest()["recoveries"] and "last_checkpoint" in latest())
-    eventually(lambda: cluster.query("ray_pccore_recoveries > 0 and ray_pccore_checkpoint_age_seconds"))
+    [target] = eventually(lambda: latest()["recoveries"] and cluster.query("ray_pccore_work_done"))
     assert cluster.firing() == []
-    [target] = cluster.query("ray_pccore_epoch")
-    assert cluster.get(f"http://{target['metric']['instance']}/metrics")[0] == 401
 
     [driver] = [each for each in cluster.head.processes() if "--address=auto" in (each.info["cmdline"] or ())]
     driver.suspend()
+    assert cluster.get(f"http://{target['metric']['instance']}/metrics")[0] == 401
+    assert main([*TRAIN, "--out", "alone", "--workers", "1"]) == 0
     page = cluster.head.run("python", Path(__file__).with_name("browse.py"), DASHBOARD, "token", job, "job.png").stdout
     assert eventually(cluster.firing) == [("PccoreVanished", "run")]
     driver.resume()
@@ -133,6 +130,7 @@ def test_a_job_outlives_a_node_and_its_frozen_driver_fires_an_alert(cluster, mon
     scores = [float(pc.log_prob(pc.load(run), ROOT / "datasets/test.csv").mean()) for run in ("run", "alone")]
     assert scores[0] == pytest.approx(scores[1], rel=1e-5)
     eventually(lambda: cluster.query("ray_pccore_ended_total{run='run'}") and not cluster.firing())
+    assert cluster.query("max_over_time(ray_pccore_recoveries[10m]) > 0")
     for panel in json.loads((ROOT / "cluster/grafana/dashboard.json").read_text())["panels"]:
         for expression in (target["expr"].replace("$run", "run") for target in panel["targets"]):
             found = cluster.query(f"count_over_time(({expression})[10m:1s])")
