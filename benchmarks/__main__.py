@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks import machine
 from benchmarks.processes import Failure
-from benchmarks.sections import limits, peers, pruning, threads, workers, yardstick
+from benchmarks.sections import cluster, limits, peers, pruning, threads, workers, yardstick
 from benchmarks.settings import SHARED, Settings
 from benchmarks.tables import Table, skipped
 
@@ -20,6 +20,8 @@ SECTIONS = {
     "threads": threads.tables,
     "workers": workers.tables,
     "limits": limits.tables,
+    "ray": cluster.times,
+    "ray-memory": cluster.memory,
 }
 
 

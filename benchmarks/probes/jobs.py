@@ -9,7 +9,6 @@ import numpy as np
 
 import pccore as pc
 from benchmarks import simulation
-from benchmarks.probes.library import untrained
 from benchmarks.timing import median_seconds
 
 STATES = 32
@@ -19,6 +18,8 @@ def prepare(
     folder: str, variables: int, states: int, categories: int, count: int, whole: bool, seconds: float
 ) -> dict[str, int]:
     """Store a circuit and rows for `train`, and find how many epochs take one worker about `seconds`."""
+    from benchmarks.probes.library import untrained  # It loads torch, which `train` must not do first.
+
     rows = simulation.rows(variables, categories, count)
     circuit = untrained(rows[:4096], states, categories)
     batch = count if whole else pc.StepwiseEM().rows_in_batch(count)
@@ -31,13 +32,10 @@ def prepare(
 
 def train(folder: str, epochs: int, batch: int, workers: int) -> float:
     """The last epoch's log-likelihood."""
-    circuit, rows, history = (
-        pc.load(Path(folder) / "start.safetensors"),
-        np.load(Path(folder) / "rows.npy"),
-        pc.History(),
-    )
-    optimizer = pc.StepwiseEM(batch_size=batch)
-    pc.fit(circuit, rows, optimizer=optimizer, epochs=epochs, workers=workers, threads=1, callbacks=[history])
+    with pc.start_workers(workers, threads=1) as team:  # First, as the commands do: Ray starts while torch loads.
+        circuit, rows = pc.load(Path(folder) / "start.safetensors"), np.load(Path(folder) / "rows.npy")
+        optimizer, history = pc.StepwiseEM(batch_size=batch), pc.History()
+        pc.fit(circuit, rows, optimizer=optimizer, epochs=epochs, workers=team, callbacks=[history])
     return history[-1]["train_log_likelihood"]
 
 
@@ -53,11 +51,11 @@ def peak_memory(path: str, workers: int) -> dict[str, int]:
     rows = np.load(path)
     with pc.start_workers(workers, threads=1) as team:
         pc.fit(pc.hclt(rows, STATES), rows, epochs=2, workers=team)
-        others = [_peak(child.pid) for child in psutil.Process().children(recursive=True)]
-        return {"driver": _peak("self"), "others": max(others, default=0)}
+        others = [peak(child.pid) for child in psutil.Process().children(recursive=True)]
+        return {"driver": peak("self"), "others": max(others, default=0)}
 
 
-def _peak(process: int | str) -> int:
+def peak(process: int | str) -> int:
     with suppress(FileNotFoundError, ProcessLookupError):  # It may have just ended.
         if found := re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{process}/status").read_text()):
             return 1024 * int(found[1])

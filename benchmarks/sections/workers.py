@@ -11,8 +11,8 @@ from benchmarks.tables import SECONDS, TIMES, Figure, Row, Table
 
 JOBS = (16, 2, True, 130), (32, 2, False, 65), (32, 256, False, 65)  # States, categories, one batch, and seconds.
 NOTE = (
-    "Wall time of a fresh process that loads a circuit and rows, and calls `pc.fit` with the default optimizer, on "
-    "all rows at once or in its default batches. "
+    "Wall time of a fresh process that starts its workers, loads a circuit and rows, and calls `pc.fit` with the "
+    "default optimizer, on all rows at once or in its default batches. "
     "Imports and Ray's start and end count. Each worker has one thread. The target is for jobs that take "
     "one worker a minute or more. The difference is between the two runs' last log-likelihoods, relative."
 )

@@ -133,4 +133,5 @@ def _as_broken() -> Iterator[None]:
     try:
         yield
     except (RuntimeError, OSError) as error:
-        raise Broken(f"{error} PCCORE_TRANSPORT=driver needs no connections between workers.") from None
+        cause = " ".join(str(error).split())[:300]
+        raise Broken(f"{cause} (PCCORE_TRANSPORT=driver needs no such link.)") from None

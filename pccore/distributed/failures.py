@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable
 from typing import Any
 
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 
 from pccore.errors import InputError
 
@@ -16,8 +16,8 @@ FIRST = 12  # Times the patience, for the first call of a kind.
 class Lost(Exception):
     """The work must be done again, without these members."""
 
-    def __init__(self, members: Iterable[Any], cause: object) -> None:
-        super().__init__(" ".join(str(cause).split())[:400])
+    def __init__(self, members: Iterable[Any], cause: str) -> None:
+        super().__init__(cause)
         self.members = list(members)
 
 
@@ -49,9 +49,11 @@ def result(member: object, reference: ray.ObjectRef) -> Any:
         return ray.get(reference, timeout=60)
     except RayTaskError as error:
         if isinstance(error.cause, RayError):
-            raise Lost([member], error.cause) from error
+            raise Lost([member], f"It could not fetch its input ({type(error.cause).__name__}).") from error
         if isinstance(error.cause, InputError):
             raise error.cause from None
         raise error.cause from error
-    except RayError as error:  # The actor, its node or its result is gone, or Ray killed it for its memory.
-        raise Lost([member], error) from error
+    except OutOfMemoryError as error:
+        raise Lost([member], "Ray ended it for lack of memory.") from error
+    except RayError as error:
+        raise Lost([member], f"Its process or its machine is gone ({type(error).__name__}).") from error

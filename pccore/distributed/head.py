@@ -21,6 +21,7 @@ SETTINGS = {
     "preload_python_modules": ["pccore.distributed.preload"],
     "enable_worker_prestart": True,
     "worker_niceness": 0,
+    "idle_worker_killing_time_threshold_ms": 60_000,  # Or a prestarted process may be ended just before its use.
 }
 UNWATCHED = {"enable_metrics_collection": False, "task_events_report_interval_ms": 0}
 

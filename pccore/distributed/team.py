@@ -98,6 +98,7 @@ class Team:
         if self._session.lost:
             raise WorkerError("Ray has died. If memory ran out, use fewer workers; then run again.") from lost
         gone = [member for member in (*self.members, *self._recruits.values()) if member in lost.members]
+        working = [str(member.slot) for member in self.members if member in gone]
         self.members = [member for member in self.members if member not in gone]
         self._recruits = {reference: member for reference, member in self._recruits.items() if member not in gone}
         for member in gone:
@@ -106,12 +107,12 @@ class Team:
         if attempt > self.placement.count + SPARE_ATTEMPTS:
             raise WorkerError(
                 f"The same work failed {attempt} times. If memory ran out, use fewer workers or a smaller model. "
-                f"The last cause: {lost}"
+                f"The last cause: {' '.join(str(lost.__cause__ or lost).split())}"
             ) from lost
-        if gone or not lost.members:
-            who = f"Lost worker {', '.join(str(member.slot) for member in gone)}" if gone else "Workers lost touch"
-            log.warning("%s; %d of %d go on. %s", who, len(self.members), self.placement.count, lost)
-            announce(Recovered(str(lost), len(self.members)))
+        if working or not lost.members:  # A recruit that never started has lost no work.
+            cause = f"Lost worker {', '.join(working)}. {lost}" if working else f"The workers lost touch. {lost}"
+            log.warning("%s %d of %d go on.", cause, len(self.members), self.placement.count)
+            announce(Recovered(cause, len(self.members)))
 
     def gather(self, calls: Mapping[Member, ray.ObjectRef], kind: Hashable, size: float = 1) -> list[Any]:
         """The results in order. Calls of one `kind` are expected to take time in proportion to their `size`."""

@@ -82,7 +82,7 @@ class Transport:
             with opened(shared) as file:
                 in_parallel(add, shared.length, self._threads)
         except OSError as error:
-            raise Lost([member], error) from error
+            raise Lost([member], "Its shared memory is gone.") from error
 
     def _add_far(self, total: np.ndarray, member: Member, offer: Offer, fresh: bool) -> None:
         asked: deque[tuple[Bucket, ray.ObjectRef]] = deque()

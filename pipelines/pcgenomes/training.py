@@ -1,6 +1,7 @@
 """`train`: from a cohort to a model and its run folder."""
 
 import os
+import shutil
 import zlib
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -33,6 +34,7 @@ OPTIONS = {
 }
 MOST_SITES, MOST_POPULATIONS = 200_000, 32
 FEWEST_PEOPLE, SMALLEST_POPULATION = 10, 5
+_POOLED = "pooled"  # A run within an unfinished `ancestry` run, for the HCLT of everybody.
 
 
 def train(
@@ -51,7 +53,7 @@ def train(
     """By default `blocks` for a dense region, and `ancestry` for sites spread over the genome.
 
     Those two use the cohort's populations, unless `labels` is false. `options` are the model's own, as in `OPTIONS`.
-    The same call with the same `out` returns a finished run's model, and resumes an HMM or HCLT from its checkpoint.
+    The same call with the same `out` returns a finished run's model, and resumes `hmm`, `hclt` and `ancestry`.
     """
     options = {name: np.asarray(value).tolist() for name, value in options.items() if value is not None}
     _require_values(seed=seed, **options)
@@ -69,13 +71,15 @@ def train(
     recorded = {
         "model": name,
         "seed": int(seed),
-        "the model's options": dict(sorted(options.items())),
+        "the model's options": {option: value for option, value in sorted(options.items()) if option != "epochs"},
+        "epochs": options.get("epochs"),
         "cohort": checksum,
     }
     run = None if out is None else pc.RunFolder(out, recorded, overwrite, results=(MANIFEST,))
     if run:
         run.check()
-        if (run.path / MANIFEST).exists() and not overwrite:
+        # With a checkpoint it is for `fit` to say whether the run has finished, since more epochs may be asked for.
+        if (run.path / MANIFEST).exists() and not run.checkpoint.exists() and not overwrite:
             return load_model(run.path)
     with pc.using_workers(workers) as team:
         rows, history = pc.dataset(haplotypes, leaves=pc.Bernoulli()), pc.History()
@@ -86,10 +90,13 @@ def train(
                     panel = replace(panel, groups=found_groups(haplotypes, seed) if groups is None else groups)
                     circuit = block_chains(panel, stage=stage, **options, **fit)
                 else:
-                    circuit = adapted_trees(rows, groups, stage=stage, **options, **fit)
+                    pooled = run and pc.RunFolder(run.path / _POOLED, overwrite=overwrite)
+                    circuit = adapted_trees(rows, groups, stage=stage, run=pooled, **options, **fit)
+                    history[:] = pooled.read_history() if pooled else ()
                 if run:
                     run.write_history(history)
                     pc.save(circuit, run.model)
+                    shutil.rmtree(run.path / _POOLED, ignore_errors=True)
         else:
             stage("Learning the structure")
             shape: dict[str, Any] = {option: options.pop(option) for option in ("states", "order") if option in options}

@@ -41,7 +41,8 @@ def test_streaming_trains_the_same_model_and_reads_a_shard_about_once(stored, st
     expected, reads, decode = pc.fit(start, stored, optimizer=optimizer, epochs=1), [], ArrowShards.decode
     monkeypatch.setattr(ArrowShards, "decode", lambda *arguments: reads.append(arguments[1]) or decode(*arguments))
     with LocalWorkers(device="cpu", memory=BYTES) as small:
-        assert isinstance(small._held[(shards := small.load(stored)).key].rows, Streamed) and not reads
+        shards = small.load(stored)
+        assert isinstance(small._held[shards.key].rows, Streamed) and not reads
         found = pc.fit(start, shards.data, optimizer=optimizer, epochs=1, workers=small)
     torch.testing.assert_close(found.parameters, expected.parameters, rtol=1e-5, atol=1e-7)
     assert len(set(reads)) == 201 and len(reads) < 2 * 201

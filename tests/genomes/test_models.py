@@ -115,15 +115,17 @@ def test_a_run_is_not_replaced_unasked(labelled, tmp_path):
     assert pg.train(labelled, tmp_path, model="markov", overwrite=True).name == pg.load_model(tmp_path).name == "markov"
 
 
-def test_an_interrupted_run_goes_on(labelled, tmp_path):
+@pytest.mark.parametrize("name", ["hmm", "ancestry"])
+def test_an_interrupted_run_goes_on(labelled, tmp_path, name):
     def interrupt(report):
         if report.epoch == 2:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        pg.train(labelled, tmp_path, model="hmm", epochs=4, callbacks=(interrupt,))
-    resumed = pg.train(labelled, tmp_path, model="hmm", epochs=4, callbacks=(history := pc.History(),))
+        pg.train(labelled, tmp_path, model=name, epochs=9, callbacks=(interrupt,))
+    resumed = pg.train(labelled, tmp_path, model=name, epochs=4, callbacks=(history := pc.History(),))
     assert [epoch["epoch"] for epoch in history] == [3, 4]
+    assert [epoch["epoch"] for epoch in pc.RunFolder(tmp_path).read_history()] == [1, 2, 3, 4]
     with pytest.raises(pc.InputError, match="epochs"):
         pg.train(labelled, tmp_path, epochs=0, overwrite=True)
     assert pg.load_model(tmp_path).windows[0].circuit.parameters.equal(resumed.windows[0].circuit.parameters)

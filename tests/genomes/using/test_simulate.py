@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -12,6 +13,7 @@ import zarr
 
 import pccore as pc
 import pcgenomes as pg
+from pccore.storage.events import Recovered, listening
 from pcgenomes.simulation.conditions import given_alleles
 
 BEAGLE = Path("/usr/share/beagle/beagle.jar")
@@ -19,6 +21,11 @@ BEAGLE = Path("/usr/share/beagle/beagle.jar")
 
 def rows_of(path):
     return pg.open_cohort(path).haplotypes()
+
+
+def content(path):
+    files = sorted(file for file in Path(path).rglob("*") if file.is_file()) or [Path(path)]
+    return {file.relative_to(path): file.read_bytes() for file in files}
 
 
 def stop_at_once(done, total):
@@ -182,6 +189,23 @@ def test_refusals(genomes, run, options, message):
 
 
 @pytest.mark.full
+def test_killed_and_frozen_workers_change_no_byte(model):
+    def harm(done, total):
+        if harms:
+            os.kill(*harms.pop())
+
+    with pc.start_workers(3, device="cpu", patience=2) as workers, listening((events := []).append):
+        processes = list(workers.map(lambda _: os.getpid(), range(3)))
+        for out, number in ("a.vcz", signal.SIGKILL), ("a.vcf.gz", signal.SIGSTOP):
+            events.clear()
+            harms = [(processes.pop(), number)]
+            pg.simulate(model, 16_000, Path("harmed", out), seed=3, workers=workers, progress=harm)
+            pg.simulate(model, 16_000, Path("quiet", out), seed=3, workers=1)
+            assert any(isinstance(event, Recovered) for event in events)
+            assert content(Path("harmed", out)) == content(Path("quiet", out))
+
+
+@pytest.mark.full
 @pytest.mark.parametrize("out", ["a.vcz", "a.vcf.gz"])
 def test_a_killed_command_resumes_on_other_workers(run, model, out):
     command = [sys.executable, "-m", "pccore", "genomes", "simulate", run, "--people", "12000", "--seed", "3"]
@@ -191,8 +215,8 @@ def test_a_killed_command_resumes_on_other_workers(run, model, out):
         process.kill()
     assert os.listdir() == [f"{out}.unfinished"]
     subprocess.run([*command, "--out", out, "--workers", "2"], check=True)
-    pg.simulate(model, 12000, "b.vcz", seed=3)
-    np.testing.assert_array_equal(rows_of(out), rows_of("b.vcz"))
+    pg.simulate(model, 12000, Path("quiet", out), seed=3)
+    assert content(out) == content(Path("quiet", out))
 
 
 @pytest.mark.full

@@ -1,0 +1,96 @@
+"""What Ray costs, in time and in memory, and how soon it recovers."""
+
+import sys
+import tempfile
+from collections.abc import Iterator
+
+from benchmarks.processes import probe
+from benchmarks.settings import Settings
+from benchmarks.tables import SECONDS, SHARE, TIMES, Figure, Row, Table, skipped
+
+MEGABYTES, MILLISECONDS = "{:,.0f} MB", "{:,.1f} ms"
+ALLOWANCE = 700  # Megabytes. A worker that holds nothing takes about half of that.
+PATHS = {
+    "near": "Driver, on its machine",
+    "far": "Driver, through the object store",
+    "collective near": "Collective, on one machine",
+    "gloo": "Collective, by gloo",
+}
+
+
+def times(settings: Settings) -> Iterator[Table]:
+    variables = 40 if settings.quick else 805
+    yield _overhead(variables, *((0.05, 1) if settings.quick else (1.2, 5)))
+    yield _reduction(4 if settings.quick else 400)
+    yield _recovery(variables)
+
+
+def memory(settings: Settings) -> Iterator[Table]:
+    if sys.platform != "linux":
+        yield skipped("Memory on Ray", "it reads each process's peak from Linux's /proc.")
+        return
+    yield _driver_memory((2, 3) if settings.quick else (2, 8), 4 if settings.quick else 100)
+    yield _streaming(10 if settings.quick else ALLOWANCE)
+
+
+def _overhead(variables: int, seconds: float, repeats: int) -> Table:
+    found = probe("cluster.overhead", variables, seconds, repeats)
+    row: Row = {
+        "Rows": Figure(found["rows"]),
+        "Two threads": Figure(found["threads"], SECONDS),
+        "Two workers": Figure(found["workers"], SECONDS),
+        "Overhead": Figure(found["workers"] / found["threads"] - 1, SHARE, must=0.1, goal=0.03, under=True),
+    }
+    note = f"The median of {2 * repeats} full-batch EM steps of an HCLT of 32 states on each, measured in turns."
+    return Table("Ray's overhead", note, [row])
+
+
+def _reduction(megabytes: int) -> Table:
+    found = probe("cluster.reduction", megabytes, 3)
+    naive = found["put, get and sum"]
+    rows: list[Row] = [{"Way": "Put, get and sum", "Time": Figure(naive, SECONDS)}]
+    for path, name in PATHS.items():
+        gain = Figure(naive / found[path], TIMES, must=2 if path.endswith("near") else None)
+        rows.append({"Way": name, "Time": Figure(found[path], SECONDS), "Speed-up": gain})
+    rows.append({"Way": "The M-step that follows, on one thread", "Time": Figure(found["M-step"], SECONDS)})
+    rows.append({"Way": "An empty call to both workers", "Time": Figure(1000 * found["call"], MILLISECONDS)})
+    note = f"Adding up {megabytes} MB of flows from each of two workers, at best. The target is for one machine's ways."
+    return Table("Reducing flows", note, rows)
+
+
+def _recovery(variables: int) -> Table:
+    rows: list[Row] = []
+    for transport in ("driver", "collective"):
+        found = probe("cluster.recovery", variables, transport)
+        again = Figure(min(found.get("again", found["replaced"]), found["replaced"]), SECONDS, goal=5, under=True)
+        rows.append({"Transport": transport, "Next steps": again, "Replaced": Figure(found["replaced"], SECONDS)})
+    return Table(
+        "Recovery", "From killing one of two workers until steps have ended without it, and with a new one.", rows
+    )
+
+
+def _driver_memory(counts: tuple[int, int], megabytes: int) -> Table:
+    few, many = (probe("cluster.driver_memory", workers, megabytes) for workers in counts)
+    rows: list[Row] = [
+        {
+            "Way": PATHS[path],
+            f"{counts[0]} workers": Figure(few[path] / 1e6, MEGABYTES),
+            f"{counts[1]} workers": Figure(many[path] / 1e6, MEGABYTES),
+            "Difference": Figure(abs(many[path] / few[path] - 1), SHARE, must=0.2, under=True),
+        }
+        for path in few
+    ]
+    return Table("The driver's memory", f"Its peak, shared pages included, with {megabytes} MB of flows.", rows)
+
+
+def _streaming(allowance: int) -> Table:
+    with tempfile.TemporaryDirectory() as folder:
+        found = probe("cluster.streaming", folder, allowance)
+    row: Row = {
+        "Data": Figure(found["data"] / 1e6, MEGABYTES),
+        "Largest worker": Figure(found["worker"] / 1e6, MEGABYTES, must=allowance, under=True),
+        "Driver": Figure(found["driver"] / 1e6, MEGABYTES),
+        "Time": Figure(found["seconds"], SECONDS),
+    }
+    note = f"Peak memory in a mini-batch epoch of a small mixture, on two workers that are allowed {allowance} MB each."
+    return Table("Streaming", note, [row])
