@@ -47,6 +47,7 @@ def train(
     threads: options.Threads = None,
     address: options.Address = None,
     device: options.Device = None,
+    precision: options.Precision = "float32",
     seed: options.Seed = None,
     force: Annotated[bool, Option("--force", help="Start the run in RUN again.")] = False,
 ) -> Result:
@@ -72,6 +73,7 @@ def train(
         run = pc.RunFolder(folder, {**recorded, **shape, "leaf": leaves, "drop": drop or []}, force)
         run.check()
         options.require_writable(folder)
+        stack.enter_context(pc.backend("cuda", precision))
         team = stack.enter_context(pc.start_workers(workers, threads=threads, address=address, device=device))
         recipe = pc.Recipe(
             **chosen(model=model, optimizer=optimizer, start=init and pc.load(init)),

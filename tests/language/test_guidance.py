@@ -3,15 +3,20 @@
 import re
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from toy_language import Toy, random_hmm
 
 import pccore as pc
 import pclanguage as pl
+from pclanguage.constraints.tokens import Vocabulary
 from pclanguage.guidance import guide as guide_module
 from pclanguage.guidance.dots import gathered_dots, plain_dots
-from pclanguage.guidance.guide import largest
+from pclanguage.guidance.guides import Guides
+from pclanguage.guidance.hmm import HMM
+from pclanguage.guidance.shortlist import largest, shortlisted
+from pclanguage.guidance.table import edge_sums, plain_edge_sums
 
 TOKENS = [" a", "b", " ab", ".", " ", b"\xc3", b"\xa9", " b a", b""]
 
@@ -78,7 +83,7 @@ def test_guidance_equals_brute_force(kind, device):
 @pytest.mark.parametrize("kind", ["cnf", "ban", "count"])
 def test_so_it_does_with_an_absorbing_end_a_least_length_and_large_classes(kind, device, monkeypatch):
     monkeypatch.setattr(guide_module, "SMALL_CLASS", 1)
-    monkeypatch.setattr(guide_module, "PIECE", {device: 8})
+    monkeypatch.setitem(guide_module.PIECE, device, 8)
     monkeypatch.setattr("pclanguage.guidance.hmm.BLOCK", 2)
     tokens = [*TOKENS[:5], "x", "xy", "y", " x"]
     toy = Toy(tokens, random_hmm(10, states=4, seed=1, eos=Toy.eos), device=device)
@@ -125,6 +130,13 @@ def test_a_shortlist_is_exact_among_its_tokens_and_rules_out_the_same(weight, de
     assert (exact.exp() - short.exp()).abs().sum(1).max() < (0.01 if weight is None else 0.05)
 
 
+def test_a_masks_shortlist_changes_nothing(device):
+    toy = Toy(TOKENS, device=device)
+    mask = toy.guides.get(KINDS["cnf"][0], 3, mask=True)
+    rows, log_probs = toy.rows(mask, [toy.ids(" a"), toy.ids(".")]), torch.randn(2, len(toy.spelt), device=device)
+    assert torch.equal(mask.scores(rows, log_probs, shortlist=3), mask.scores(rows, log_probs))
+
+
 @pytest.mark.parametrize("min_tokens", [0, 7])
 def test_shared_rows_are_far_fewer_and_change_little(min_tokens, device):
     names = ["cat", "dog", "frisbee"]
@@ -142,18 +154,40 @@ def test_shared_rows_are_far_fewer_and_change_little(min_tokens, device):
     )
 
 
-def test_the_cpus_dot_products_are_torchs():
+def test_the_cpus_dot_products_are_torchs(monkeypatch):
+    monkeypatch.setitem(guide_module.PIECE, "cpu", 400)
     torch.manual_seed(0)
     beliefs, emitted, table = torch.rand(3, 37), torch.rand(9, 37), torch.rand(4, 37)
     arguments = beliefs, emitted, torch.randint(9, (3, 5)), table, torch.randint(4, (3, 5))
     torch.testing.assert_close(gathered_dots(*arguments), plain_dots(*arguments))
 
 
+def test_the_cpus_sums_over_edges_are_torchs():
+    torch.manual_seed(0)
+    values, scales, masses = torch.rand(6, 37), -100 * torch.rand(6), torch.rand(9, 37)
+    targets, edges = torch.arange(9) % 6, torch.randint(9, (6, 3))
+    masses[0] = values[1] = edges[0] = 0
+    scales[2] = -torch.inf
+    arguments = values, scales, masses, targets, edges
+    torch.testing.assert_close(edge_sums(*arguments), plain_edge_sums(*arguments), rtol=1e-4, atol=1e-6)
+
+
 @pytest.mark.parametrize("size", [5, 160, 1000, 1009])
 def test_largest_is_topk(size, device):
     values = torch.randn(3, size, generator=torch.Generator().manual_seed(0)).to(device)
     values[0, -1] = 9
-    assert torch.equal(largest(values, 4), values.topk(4).indices)
+    assert torch.equal(largest(values, 4).sort().values, values.topk(4).indices.sort().values)
+
+
+@pytest.mark.parametrize("count", [1, 6, 150, 199])
+def test_a_shortlist_holds_the_best_tokens_once_each_even_if_few_are_feasible(count, device):
+    torch.manual_seed(0)
+    log_probs, by_class, classes = torch.randn(3, 200), torch.randn(3, 5), torch.randint(5, (200,))
+    by_class[1, 1:] = by_class[2] = -torch.inf
+    tokens = shortlisted(log_probs.to(device), by_class.to(device), classes.to(device), count).cpu()
+    values = log_probs + by_class[:, classes]
+    assert torch.equal(values.gather(1, tokens).sort(descending=True).values, values.topk(count).values)
+    assert [len(row.unique()) for row in tokens] == [count] * 3
 
 
 @pytest.mark.gpu
@@ -170,6 +204,24 @@ def test_a_step_never_waits_for_the_gpu():
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert found.is_cuda and found.isfinite().all()
+
+
+@pytest.mark.full
+def test_emissions_past_the_offset_2_to_the_31():
+    if psutil.virtual_memory().total < 12e9:
+        pytest.skip("needs 12 GB of memory, which it reserves and does not use")
+    states = 2048
+    small = Toy(TOKENS, random_hmm(len(TOKENS) + 1, states))
+    used = np.r_[0, 1, 2**31 // states + np.arange(len(small.spelt) - 2)]
+    spelt, emissions = np.full(used[-1] + 1, b"", object), np.zeros((used[-1] + 1, states), np.float32)
+    spelt[used], emissions[used] = np.array(small.spelt, object), small.parameters[2]
+    vocabulary, chain = Vocabulary(spelt, Toy.eos), (torch.from_numpy(part).float() for part in small.parameters[:2])
+    large = Guides(vocabulary, HMM(*chain, torch.from_numpy(emissions), vocabulary), small.device)
+    one, other = (guides.get(KINDS["cnf"][0], 4) for guides in (small.guides, large))
+    rows, log_probs = small.rows(other, [used[small.ids(" ab", ".")]]), torch.zeros(1, len(spelt))
+    for shortlist in 0, 20:
+        found = other.scores(rows, log_probs, shortlist=shortlist)[0, used].exp()
+        np.testing.assert_allclose(found, small.next_token(one, " ab", "."), rtol=1e-4)
 
 
 def test_a_table_past_the_memory_limit_is_refused_and_the_cache_is_bounded():

@@ -26,8 +26,8 @@ class Operand:
         """Largest first. There are none where tensor cores are not used."""
         if self._transposed is not None:
             return [plane.T for plane in self._transposed.planes]
-        rest, planes = self.matrix, []
-        if rest.is_cuda and rest.dtype == torch.float32:
+        rest, planes = self.matrix, list[Tensor]()
+        if not rest.is_cpu and rest.dtype == torch.float32:
             for _ in range(planes_for(card_of(rest.device), chosen().precision)):
                 rest = rest - planes[-1] if planes else rest
                 planes.append(rest.bfloat16())

@@ -25,6 +25,10 @@ class Workspace:
     """Hold its `lock` from `load` to the end of a pass. Only the latest two workspaces keep their buffers."""
 
     _latest: deque[weakref.ref["Workspace"]] = deque()  # noqa: RUF012
+    _memory: Memory | None
+    _copies: tuple[Tensor, ...]
+    _owner: object
+    _capacity: int
 
     def __init__(self, s: Structure, plan: Plan, device: torch.device, card: Card) -> None:
         self.plan, self.device, self.most_rows = plan, device, plan.most_rows(card)
@@ -47,7 +51,8 @@ class Workspace:
             self._copies = self._parameter_buffers(parameters)
         if self._memory is None or stride > self._capacity:
             self._memory, self._replays = None, launching.Replays(self.device)
-            self._memory, self._capacity = Memory(0, *self._row_buffers(stride), *self._copies, *self._fixed), stride
+            self._memory = Memory._make([0, *self._row_buffers(stride), *self._copies, *self._fixed])
+            self._capacity = stride
         self.m = m = self._memory._replace(stride=stride)
         if owner is not self._owner:
             m.leaves.copy_(parameters[self.edges :])
@@ -99,8 +104,13 @@ class Workspace:
         gain: Tensor | None = None,
         totals: Tensor | None = None,
         report: tuple[Tensor, Tensor] | None = None,
+        rows: exact.Pass | None = None,
     ) -> None:
-        """With a `gain`, flows too: into `totals`, and of some units into a matrix."""
+        """Those `rows` that scored NaN, by default of the ones loaded.
+
+        With a `gain`, flows too: into `totals`, and of some units into a matrix.
+        """
+        rows = rows or exact.Pass(*(getattr(self.m, name) for name in exact.Pass._fields))
         size = 2 * (self.units + self.widest)
         programs = max(1, min(count, REDO_ROWS, REDO_BYTES // (8 * size)))
         floats, numbers = self._nothing
@@ -111,7 +121,7 @@ class Workspace:
         )
         scratch = torch.empty(programs * size, dtype=torch.float64, device=self.device)
         sizes = count, self.blocks, self.widest, len(job.reported), int(gain is not None), int(totals is not None)
-        launching.launch(exact.redo, (programs,), self.m, self.graph, job, scratch, *sizes, num_stages=1)
+        launching.launch(exact.redo, (programs,), rows, self.graph, job, scratch, *sizes, num_stages=1)
 
     @cached_property
     def _nothing(self) -> tuple[Tensor, Tensor]:
@@ -162,8 +172,6 @@ class Workspace:
                 old.lock.release()
 
     def _release(self) -> None:
-        self._memory: Memory | None = None
-        self._copies: tuple[Tensor, ...] = ()
-        self._owner: object = None
+        self._memory, self._copies, self._owner = None, (), None
         self._capacity, self._replays = 0, launching.Replays(self.device)
         self.m = Memory(*[None] * len(Memory._fields))
