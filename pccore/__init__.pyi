@@ -69,6 +69,7 @@ from .learning.optimizers import Step as Step
 from .learning.optimizers import StepwiseEM as StepwiseEM
 from .learning.pruning import prune as prune
 from .learning.recipes import Recipe as Recipe
+from .learning.snapshots import Snapshots as Snapshots
 from .learning.strudel.ensembles import strudel_ensemble as strudel_ensemble
 from .learning.strudel.learner import strudel as strudel
 from .learning.training import fit as fit

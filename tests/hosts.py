@@ -58,7 +58,10 @@ class Host:
         if log:
             pipes = {"stdout": (self.folder / log).open("a"), "stderr": subprocess.STDOUT}
         words = [*self.enter(), *map(str, command)]
-        return psutil.Popen(words, env=self.environment | variables, text=True, stdin=subprocess.DEVNULL, **pipes)
+        environment = self.environment | variables
+        return psutil.Popen(
+            words, env=environment, text=True, stdin=subprocess.DEVNULL, start_new_session=True, **pipes
+        )
 
     def run(self, *command, check=True, **variables):
         process = self.start(*command, **variables)

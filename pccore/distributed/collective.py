@@ -44,6 +44,7 @@ class Group:
     def __init__(self, address: str, folder: str, threads: int) -> None:
         self._address, self._folder, self._threads = address, folder, threads
         self._listener: socket.socket | None = None
+        self._unset = [name for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME") if name not in os.environ]
         self._box = Outbox(threads)
         self._boxes: list[np.ndarray] = []
 
@@ -61,10 +62,10 @@ class Group:
 
         self.leave()
         self._rank, self._meeting, timeout = rank, meeting, timedelta(seconds=meeting.seconds)
+        address = "127.0.0.1" if isinstance(meeting.place, str) else self._address
         for name, addresses in psutil.net_if_addrs().items():
-            if any(own.address == self._address for own in addresses):
-                for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
-                    os.environ.setdefault(variable, name)
+            if any(own.address == address for own in addresses):
+                os.environ.update(dict.fromkeys(self._unset, name))
         with _as_broken():
             store: Any
             if isinstance(meeting.place, str):

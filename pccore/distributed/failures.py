@@ -9,7 +9,7 @@ from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 from pccore.errors import InputError
 
 POLL_SECONDS = 0.25  # Waits are counted in polls, so a driver that was suspended blames nobody.
-SLOWER = 20  # Times its usual length that a call may take, before the patience starts to run.
+SLOWER = 10  # Times its usual length that a call may take, before the patience starts to run.
 FIRST = 12  # Times the patience, for the first call of a kind.
 
 

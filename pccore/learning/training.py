@@ -5,7 +5,7 @@ import os
 import warnings
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -160,7 +160,7 @@ def shrink(
 
 def _train(trainer: Trainer, state: State, callbacks: list[Callback], checkpoints: Checkpoints | None = None) -> State:
     state = state.to(trainer.workers.device)  # Here, so that no caller keeps a copy on the device.
-    try:
+    with checkpoints.snapshots if checkpoints else nullcontext():
         while not state.finished:
             state, report = trainer.advance(state, checkpoints.note if checkpoints else None)
             announce(Trained(report.record()))
@@ -171,13 +171,8 @@ def _train(trainer: Trainer, state: State, callbacks: list[Callback], checkpoint
                 warnings.warn("Some training rows have probability zero, and EM cannot learn from them.", stacklevel=3)
             if True in [callback(report) is True for callback in callbacks]:
                 break
-    except BaseException:
-        if checkpoints:
-            with suppress(InputError):
-                checkpoints.write()
-        raise
     if checkpoints:
-        checkpoints.write()
+        checkpoints.snapshots.write()
     return state
 
 

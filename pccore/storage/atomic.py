@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -17,6 +18,8 @@ MANIFEST = "_pccore.json"  # Marks a folder as a stored data set. Arrow's own re
 def require_local(path: str | os.PathLike[str]) -> None:
     if url := url_of(path):
         raise InputError(f"{url} is in a store, where only `import` and `train` can write. Give a local path.")
+    if re.match(r"[a-z][a-z0-9]+:/", os.fspath(path)):
+        raise InputError(f"{path} looks like a URL, and only s3:// is supported. Give a local path.")
 
 
 def require_free(path: str | os.PathLike[str], overwrite: bool = False) -> None:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import heapq
 import json
 import math
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +19,7 @@ from torch import Tensor, nn
 import pccore as pc
 from pclanguage import models, texts
 from pclanguage.layers import centred, fuse_activations
+from pclanguage.resuming import restored, snapshot, unfinished
 
 RECORD = "_pccore.json"  # A folder with this file is one that pccore may replace.
 STAMP = {"format": "pclanguage-model", "version": 1}
@@ -64,6 +67,7 @@ def finetune(
     With `concepts`, a file with the same lines, it learns the sentence of "concepts = sentence".
     The weights stay in float32, and `dtype` is that of the products. Embeddings are not trained.
     With `negatives`, the softmax covers the text's own tokens, and that many drawn to stand for all others.
+    The same call goes on from where it stopped.
     """
     pc.require_counts(batch_size=(batch_size, 1), negatives=(negatives, 1), seed=(seed, 0))
     for setting, value in {"epochs": epochs, "learning_rate": learning_rate}.items():
@@ -84,16 +88,18 @@ def finetune(
 
     learner = Learner(model.to(place), precision)
     before = learner.score(held, batch_size)
-    learner.train(batches, learning_rate, negatives, rng, progress)
-    after = learner.score(held, batch_size)
-    count = sum(len(example.tokens) - 1 for batch in batches for example in batch)
-    result = Finetuned(name, concepts is not None, len(train), count, len(batches), len(held), before, after)
     settings = {"epochs": epochs, "learning_rate": learning_rate, "batch_size": batch_size, "negatives": negatives}
-    with pc.atomic_path(out, overwrite) as folder:
-        learner.finished().save_pretrained(folder)
-        tokenizer.save_pretrained(folder)
-        record = STAMP | asdict(result) | settings | {"tidy": tidy, "seed": seed}
-        (folder / RECORD).write_text(json.dumps(record, indent=1), "utf-8")
+    settings |= {"tidy": tidy, "seed": seed}
+    sources = {"language model": models.stamp_of(name) or name, "text": zlib.crc32(repr(train).encode())}
+    with unfinished(out, settings | sources | {"dtype": str(precision)}, overwrite) as snapshots:
+        learner.train(batches, learning_rate, negatives, rng, progress, snapshots)
+        after = learner.score(held, batch_size)
+        count = sum(len(example.tokens) - 1 for batch in batches for example in batch)
+        result = Finetuned(name, concepts is not None, len(train), count, len(batches), len(held), before, after)
+        with pc.atomic_path(out, overwrite) as folder:
+            learner.finished().save_pretrained(folder)
+            tokenizer.save_pretrained(folder)
+            (folder / RECORD).write_text(json.dumps(STAMP | asdict(result) | settings, indent=1), "utf-8")
     return result
 
 
@@ -162,13 +168,15 @@ class Learner:
         negatives: int | None,
         rng: np.random.Generator,
         progress: Callable[[int, int], None] | None,
+        snapshots: pc.Snapshots,
     ) -> None:
         weights = [weight for weight in self.model.parameters() if weight.requires_grad]
         optimizer = torch.optim.AdamW(weights, rate, betas=(0.9, 0.98), weight_decay=0.0, fused=True)
         scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
         used = np.array(sorted({token for batch in batches for example in batch for token in example.tokens}))
         unused, own = np.setdiff1d(np.arange(len(self.head.table)), used), torch.from_numpy(used).to(self.device)
-        for step, batch in enumerate(batches):
+        first = restored(snapshots, optimizer, scaler, rng)
+        for step, batch in enumerate(batches[first:], first):
             rising, falling = (step + 1) / (WARM_UP_SHARE * len(batches)), 1 - step / len(batches)
             optimizer.param_groups[0]["lr"] = rate * min(rising, falling)
             others = None
@@ -176,13 +184,16 @@ class Learner:
                 others = torch.from_numpy(rng.choice(unused, negatives, replace=False)).to(self.device)
             loss = self.loss(batch, own, others).mean()
             if not loss.isfinite():
+                snapshots.discard()
                 raise pc.InputError(f"Training diverged at step {step + 1}. Use a learning rate below {rate:g}.")
             scaler.scale(loss).backward()
             scaler.unscale_(optimizer)
             nn.utils.clip_grad_norm_(weights, 1.0)
+            snapshots.note(None)
             scaler.step(optimizer)
             scaler.update()
             optimizer.zero_grad()
+            snapshots.note(partial(snapshot, step + 1, optimizer, scaler.state_dict(), rng.bit_generator.state))
             if progress:
                 progress(step + 1, len(batches))
 

@@ -246,7 +246,7 @@ def command(*arguments):
 def test_a_killed_command_goes_on(samples, tmp_path):
     options = ["distill", samples.path, "--states", 256, "--epochs", 12, "--batch-size", 8, "--device", "cpu", "--out"]
     whole = json.loads(subprocess.run(command(*options, tmp_path / "whole"), capture_output=True, check=True).stdout)
-    eager = "import pccore.cli, pccore.learning.checkpoints as c; c.INTERVAL = 0; pccore.cli.main()"
+    eager = "import pccore.cli, pccore.learning.snapshots as s; s.INTERVAL = s.SPACING = 0; pccore.cli.main()"
     with subprocess.Popen([sys.executable, "-c", eager, *command(*options, tmp_path / "run")[3:]]) as process:
         while not (tmp_path / "run" / "history.json").exists():
             assert process.poll() is None

@@ -119,3 +119,19 @@ def test_text_files_as_people_save_them(tmp_path, data):
 def test_captions_become_sentences():
     captions = ["a dog , running .", "it 's .5 m high", 'he said "no!"']
     assert list(map(texts.tidy, captions)) == ["A dog, running.", "It's .5 m high.", 'He said "no!"']
+
+
+def test_an_interrupted_finetuning_goes_on_to_the_same_model(tiny_folder, tmp_path):
+    def stop(done, total):
+        if done == 3:
+            raise KeyboardInterrupt
+
+    settings, steps = {"epochs": 6, "learning_rate": 1e-2, "negatives": 20, "device": "cpu"}, []
+    pl.finetune(tiny_folder, "text.txt", "whole", **settings)
+    with pytest.raises(KeyboardInterrupt):
+        pl.finetune(tiny_folder, "text.txt", "out", progress=stop, **settings)
+    with pytest.raises(pc.InputError, match="seed was 0"):
+        pl.finetune(tiny_folder, "text.txt", "out", seed=1, **settings)
+    pl.finetune(tiny_folder, "text.txt", "out", progress=lambda done, _: steps.append(done), **settings)
+    assert steps == [4, 5, 6] and not (tmp_path / "out.unfinished").exists()
+    assert (tmp_path / "out/model.safetensors").read_bytes() == (tmp_path / "whole/model.safetensors").read_bytes()

@@ -42,8 +42,8 @@ def test_an_interrupt_within_an_epoch_loses_no_step(start, tmp_path, options, op
 
 @pytest.mark.parametrize(("interval", "expected"), [(0, 6), (1000, 1)])
 def test_checkpoints_follow_the_clock_and_replace_each_other(start, tmp_path, monkeypatch, interval, expected):
-    monkeypatch.setattr("pccore.learning.checkpoints.INTERVAL", interval)
-    monkeypatch.setattr("pccore.learning.checkpoints.SPACING", 0)
+    monkeypatch.setattr("pccore.learning.snapshots.INTERVAL", interval)
+    monkeypatch.setattr("pccore.learning.snapshots.SPACING", 0)
     events = []
     with listening(events.append):
         pc.fit(start, TRAIN, epochs=1, run=tmp_path)

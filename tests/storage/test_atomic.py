@@ -42,3 +42,11 @@ def test_a_users_folder_is_never_replaced(tmp_path):
     (tmp_path / "thesis.tex").touch()
     with pytest.raises(InputError, match="not a stored data set"):
         require_free(tmp_path, overwrite=True)
+
+
+@pytest.mark.parametrize("url", ["s3://bucket/file", "gs://bucket/file"])
+def test_a_url_is_not_taken_for_a_folder(url, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="Give a local path"), atomic_path(url):
+        pass
+    assert not list(tmp_path.iterdir())

@@ -86,8 +86,8 @@ def test_the_commands_take_urls(store, tmp_path, monkeypatch, capsys):
 
 def test_a_killed_drivers_run_goes_on_from_the_store(start, tmp_path):
     script = """
-import os, sys, numpy as np, pccore as pc, pccore.learning.checkpoints as checkpoints
-checkpoints.INTERVAL = checkpoints.SPACING = 0
+import os, sys, numpy as np, pccore as pc, pccore.learning.snapshots as snapshots
+snapshots.INTERVAL = snapshots.SPACING = 0
 rows, die = np.load(sys.argv[1]), lambda done, total: done == 192 and os._exit(9)
 pc.fit(pc.hclt(rows, 4), rows, epochs=2, run="s3://bucket/killed", progress=die)
 """

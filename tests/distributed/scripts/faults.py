@@ -60,7 +60,7 @@ def suffering(fault, workers):
 
     from pccore.distributed import failures, partials
     from pccore.kernels import passes
-    from pccore.learning import checkpoints, training
+    from pccore.learning import snapshots, training
     from pccore.storage import model
 
     dispatcher, random, number = workers._ready(), np.random.default_rng(fault.seed), SIGNALS[fault.harm]
@@ -96,7 +96,7 @@ def suffering(fault, workers):
     recoveries, phase, near = [], fault.phase, fault.near
     with ExitStack() as stack:
         stack.enter_context(listening(lambda event: isinstance(event, Recovered) and recoveries.append(event)))
-        stack.enter_context(patch.multiple(checkpoints, INTERVAL=0, SPACING=0))
+        stack.enter_context(patch.multiple(snapshots, INTERVAL=0, SPACING=0))
         stack.enter_context(patch("pccore.distributed.transport.FAR_BUCKET", 4000))
         if phase == "pruning":
             stack.enter_context(after_call(training, "prune", nth, harm))

@@ -1,0 +1,62 @@
+"""The checkpoint of a fine-tuning, kept in a run folder beside its output until that is whole."""
+
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import pccore as pc
+
+
+@contextmanager
+def unfinished(out: Path, options: dict[str, Any], overwrite: bool) -> Iterator[pc.Snapshots]:
+    """The folder stays only if there is something to go on from."""
+    run, spent = pc.RunFolder(f"{out}.unfinished", options, overwrite), False
+    try:
+        with run.claim({}):
+            try:
+                with pc.Snapshots(run) as snapshots:
+                    yield snapshots
+                spent = True
+            finally:
+                spent = spent or not run.checkpoint.exists()
+    finally:
+        if spent:
+            shutil.rmtree(run.path)
+
+
+def snapshot(
+    steps: int, optimizer: torch.optim.Optimizer, scaling: dict[str, Any], random: Mapping[str, Any]
+) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    arrays = {
+        f"{number}.{name}": value.numpy(force=True)
+        for number, weight in enumerate(optimizer.param_groups[0]["params"])
+        for name, value in {"weight": weight, **optimizer.state[weight]}.items()
+    }
+    return arrays, {"steps": steps, "scaling": scaling, "random": random}
+
+
+@torch.no_grad()
+def restored(
+    snapshots: pc.Snapshots, optimizer: torch.optim.Optimizer, scaler: torch.amp.GradScaler, rng: np.random.Generator
+) -> int:
+    """Put back what `snapshot` kept, if anything, and return its steps."""
+    if (found := snapshots.read()) is None:
+        return 0
+    arrays, about = found
+    state: dict[int, dict[str, torch.Tensor]] = {}
+    for key, array in arrays.items():
+        number, name = key.split(".")
+        value = torch.from_numpy(array)
+        if name == "weight":
+            optimizer.param_groups[0]["params"][int(number)].copy_(value)
+        else:
+            state.setdefault(int(number), {})[name] = value.reshape(()) if name == "step" else value
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+    scaler.load_state_dict(about["scaling"])
+    rng.bit_generator.state = about["random"]
+    return about["steps"]
