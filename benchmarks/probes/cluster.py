@@ -14,7 +14,7 @@ import pccore as pc
 from benchmarks import simulation
 from benchmarks.probes.jobs import peak
 from benchmarks.probes.library import untrained
-from benchmarks.timing import seconds_of
+from benchmarks.timing import Call, seconds_of
 from pccore.storage.atomic import MANIFEST
 from pccore.storage.events import Worked, listening
 
@@ -57,34 +57,39 @@ def driver_memory(workers: int, megabytes: int) -> dict[str, int]:
     return peaks
 
 
-def reduction(megabytes: int, repeats: int) -> dict[str, float]:
-    """Seconds from when two workers have their flows until the sum is there, at best; and of an M-step."""
+def reduction(megabytes: int, repeats: int) -> dict[str, tuple[float, float]]:
+    """From when two workers have their flows until the sum is there: seconds, and those of the driver's processors."""
     circuit, data = wide(megabytes)
     entries, times = int(circuit.structure.flow_start[-1]), {}
-    with pc.start_workers(2, threads=1, transport="driver") as team:
-        shards, events = team.load(data), []
-        for path, near in ("near", True), ("far", False):
-            _place(team, near)
+
+    def best(call: Call) -> tuple[float, float]:
+        found = []
+        for _ in range(repeats + 1):
+            began, events = time.process_time(), []
             with listening(events.append):
-                for _ in range(repeats + 1):
-                    flows = team.flows(circuit, shards).flows
-            times[path] = min(event.seconds - max(event.computing.values()) for event in events[-repeats:])
-        times["M-step"] = min(seconds_of(lambda: pc.EM().update(circuit, pc.Step(flows, 1, 1, 1), None)) for _ in "ab")
-        dispatcher = team._ready()
-        members = dispatcher.team.members
+                seconds = seconds_of(call) - sum(max(event.computing.values()) for event in events)
+            found.append((seconds, time.process_time() - began))
+        return tuple(np.min(found, 0).tolist())
+
+    with pc.start_workers(2, threads=1, transport="driver") as team:
+        shards, dispatcher = team.load(data), team._ready()
 
         def everywhere(function: object) -> list:
-            return dispatcher.team.gather({m: m.actor.__ray_call__.remote(function) for m in members}, object())
+            calls = {member: member.actor.__ray_call__.remote(function) for member in dispatcher.team.members}
+            return dispatcher.team.gather(calls, object())
 
+        for path, near in ("near", True), ("far", False):
+            _place(team, near)
+            times[path] = best(lambda: team.flows(circuit, shards))
+        step = pc.Step(torch.ones(entries), 1, 1, 1)
+        times["M-step"] = best(lambda: pc.EM().update(circuit, step, None))
         everywhere(lambda actor: setattr(actor, "flows", torch.ones(entries)))
-        naive = [seconds_of(lambda: np.add(*everywhere(lambda actor: actor.flows.numpy()))) for _ in range(repeats + 1)]
-        times["put, get and sum"] = min(naive)
+        times["put, get and sum"] = best(lambda: np.add(*everywhere(lambda actor: actor.flows.numpy())))
         for path, near in ("collective near", True), ("gloo", False):
             _place(team, near)
-            dispatcher._form(members)
-            add_up = [seconds_of(lambda: everywhere(lambda a: a._group.add_up(a.flows))) for _ in range(repeats + 1)]
-            times[path] = min(add_up)
-        times["call"] = statistics.median(seconds_of(lambda: everywhere(lambda _: None)) for _ in range(200))
+            dispatcher._form(dispatcher.team.members)
+            times[path] = best(lambda: everywhere(lambda actor: actor._group.add_up(actor.flows)))
+        times["calls"] = best(lambda: [everywhere(lambda _: None) for _ in range(100)])
     return times
 
 
@@ -127,5 +132,8 @@ def recovery(variables: int, transport: str) -> dict[str, float]:
 
 def _place(team: pc.Workers, near: bool) -> None:
     """Have the workers treated as on the driver's machine, or on others."""
-    for member in team._ready().team.members:
+    crew = team._ready().team
+    while crew.surely(lambda: len(crew.members) < team.count):
+        time.sleep(0.1)
+    for member in crew.members:
         member.near = near

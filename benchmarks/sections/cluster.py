@@ -8,8 +8,8 @@ from benchmarks.processes import probe
 from benchmarks.settings import Settings
 from benchmarks.tables import SECONDS, SHARE, TIMES, Figure, Row, Table, skipped
 
-MEGABYTES, MILLISECONDS = "{:,.0f} MB", "{:,.1f} ms"
-ALLOWANCE = 700  # Megabytes. A worker that holds nothing takes about half of that.
+MEGABYTES = "{:,.0f} MB"
+ALLOWANCE = 700  # Megabytes. A worker that holds nothing takes about two thirds of that.
 PATHS = {
     "near": "Driver, on its machine",
     "far": "Driver, through the object store",
@@ -47,13 +47,15 @@ def _overhead(variables: int, seconds: float, repeats: int) -> Table:
 
 def _reduction(megabytes: int) -> Table:
     found = probe("cluster.reduction", megabytes, 3)
-    naive = found["put, get and sum"]
-    rows: list[Row] = [{"Way": "Put, get and sum", "Time": Figure(naive, SECONDS)}]
-    for path, name in PATHS.items():
-        gain = Figure(naive / found[path], TIMES, must=2 if path.endswith("near") else None)
-        rows.append({"Way": name, "Time": Figure(found[path], SECONDS), "Speed-up": gain})
-    rows.append({"Way": "The M-step that follows, on one thread", "Time": Figure(found["M-step"], SECONDS)})
-    rows.append({"Way": "An empty call to both workers", "Time": Figure(1000 * found["call"], MILLISECONDS)})
+    names = {"put, get and sum": "Put, get and sum", **PATHS, "M-step": "An M-step, on one thread"}
+    rows: list[Row] = []
+    for way, name in (names | {"calls": "100 empty calls to both workers"}).items():
+        rows.append(
+            {"Way": name, "Time": Figure(found[way][0], SECONDS), "Driver's CPU": Figure(found[way][1], SECONDS)}
+        )
+        if way in PATHS:
+            gain = found["put, get and sum"][0] / found[way][0]
+            rows[-1]["Speed-up"] = Figure(gain, TIMES, must=2 if way.endswith("near") else None)
     note = f"Adding up {megabytes} MB of flows from each of two workers, at best. The target is for one machine's ways."
     return Table("Reducing flows", note, rows)
 

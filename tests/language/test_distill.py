@@ -248,7 +248,7 @@ def test_a_killed_command_goes_on(samples, tmp_path):
     whole = json.loads(subprocess.run(command(*options, tmp_path / "whole"), capture_output=True, check=True).stdout)
     eager = "import pccore.cli, pccore.learning.snapshots as s; s.INTERVAL = s.SPACING = 0; pccore.cli.main()"
     with subprocess.Popen([sys.executable, "-c", eager, *command(*options, tmp_path / "run")[3:]]) as process:
-        while not (tmp_path / "run" / "history.json").exists():
+        while not (tmp_path / "run" / "checkpoints" / "latest.safetensors").exists():
             assert process.poll() is None
             time.sleep(0.01)
         process.kill()

@@ -39,7 +39,7 @@ expected = passes.flows(circuit, data.read()).flows
 before = state()
 
 for _ in range(int(sys.argv[1])):
-    with start_workers(2, device="cpu") as workers:
+    with start_workers(2, device="cpu", transport="collective") as workers:
         folder = Session.current.embedded.folder
         torch.testing.assert_close(workers.flows(circuit, workers.load(data)).flows, expected)
         assert dict(os.environ) == before[0]
