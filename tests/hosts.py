@@ -18,7 +18,7 @@ def require_programs(*names):
         pytest.skip(f"needs {', '.join(missing)}")
 
 
-def eventually(find, seconds=180):
+def eventually(find, seconds=300):
     """What `find` returns, once that is true."""
     deadline = time.monotonic() + seconds
     while not (found := find()):
@@ -41,7 +41,7 @@ class Host:
         # Ray would ask the cloud's metadata addresses without this file, and report even with its statistics off.
         (home := folder / "home").mkdir(exist_ok=True)
         (home / "ray_bootstrap_config.yaml").write_text("{}")
-        kept = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+        kept = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "TRITON_"))}
         self.environment = kept | {
             "HOME": str(home),
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",

@@ -13,7 +13,7 @@ from selenium.webdriver.support.wait import WebDriverWait
 url, token, job, picture = sys.argv[1:]
 options = webdriver.ChromeOptions()
 options.binary_location = shutil.which("chromium")
-flags = ["--headless", "--disable-gpu", "--disable-background-networking", "--window-size=1500,1500"]
+flags = ["--headless", "--disable-gpu", "--disable-background-networking", "--window-size=1500,2900"]
 for flag in flags + ["--no-sandbox"] * (os.geteuid() == 0):
     options.add_argument(flag)
 
@@ -23,12 +23,20 @@ with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedrive
     def text():
         return browser.find_element(By.TAG_NAME, "body").text
 
+    def expand(section):
+        browser.find_element(By.XPATH, f"//*[text()='{section}']").click()
+
     browser.get(f"{url}/#/jobs")
     field = wait.until(lambda _: browser.find_element(By.CSS_SELECTOR, "input[type=password]"))
     assert job not in text()
     field.send_keys(Path(token).read_text(), Keys.ENTER)
     wait.until(lambda _: job in text())
     browser.get(f"{url}/#/jobs/{job}")
-    wait.until(lambda _: "pccore-" in text() and "Training" in text())
+    wait.until(lambda _: "Training" in text())
+    expand("Actor Table")
+    wait.until(lambda _: "pccore-worker" in text())
+    browser.execute_script("window.scrollTo(0, 0)")
     browser.save_screenshot(picture)
+    expand("Task Table")
+    wait.until(lambda _: "flows" in text())
     print(text())

@@ -29,11 +29,10 @@ class Cluster:
             host.environment["RAY_AUTH_TOKEN_PATH"] = str(token)
             host.run("mount", "-t", "tmpfs", "none", scratch)
         start = "ray", "start", f"--temp-dir={scratch}/r", "--object-store-memory=200000000", "--num-gpus=0"
-        assert self.head.start(*start, "--head", "--num-cpus=0", log="ray.log").wait(120) == 0
-        for host in hosts[1:]:
-            assert (
-                host.start(*start, f"--address={self.head.address}:6379", "--num-cpus=1", log="ray.log").wait(120) == 0
-            )
+        for host in hosts:
+            own = ["--head", "--num-cpus=0"] if host is self.head else [f"--address={self.head.address}:6379"]
+            assert host.start(*start, "--num-cpus=1", *own, log="ray.log").wait(120) == 0
+            eventually(lambda: self.get(f"{DASHBOARD}/api/gcs_healthz")[0] == 200)
 
     def job(self, *words, **variables):
         return self.head.run("python", "-m", "pccore", "job", *words, check=False, **variables)
@@ -58,7 +57,7 @@ class Cluster:
 
     def watch(self):
         """By the shipped files, with shorter times."""
-        for name, usual, short in ("prometheus.yml", "10s", "1s"), ("alerts.yml", "> 120", "> 25"):
+        for name, usual, short in ("prometheus.yml", "10s", "3s"), ("alerts.yml", "> 120", "> 25"):
             text = (ROOT / "cluster/prometheus" / name).read_text()
             assert usual in text
             (self.folder / name).write_text(text.replace(usual, short))
@@ -75,6 +74,7 @@ def cluster(tmp_path_factory):
     # Each host has a folder of its own at this path, which is short enough for Ray's sockets.
     with tempfile.TemporaryDirectory(dir="/tmp") as scratch, Network(folder, "head", "one", "two") as hosts:
         yield Cluster(hosts, scratch)
+        hosts[0].run("cp", "-r", f"{scratch}/r/session_latest/logs/", "logs")  # To explain a failure.
 
 
 def test_a_request_without_the_token_is_refused(cluster):
