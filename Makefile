@@ -1,21 +1,23 @@
-PYTHON ?= python3
+# Ray has no build for a later Python yet.
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 EXTRAS = $(shell $(PYTHON) -c "import tomllib; \
 	print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies'], sep=',')")
 DEMO := runs/demo
 SAMPLE := datasets/genomes
-GPU_PYTHON = $(or $(wildcard $(BIN)/python),$(PYTHON))
+GPU_PYTHON = $(or $(wildcard $(BIN)/python),python3)
 GPU_TESTS ?= $(addprefix tests/,kernels inference learning structures circuit language)
+PARALLEL ?= --numprocesses auto --maxprocesses 4 --dist loadfile
 GPU_JSON ?= runs/gpu.json
 
 .PHONY: install demo test test-full lint bench gpu-check
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml constraints.txt
-	@$(PYTHON) -c "import sys; sys.version_info >= (3, 11) or sys.exit('Python 3.11 or later is needed. Name one with PYTHON=...')"
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+$(INSTALLED): pyproject.toml constraints.txt .python-version
+	@$(PYTHON) -V || { echo "Python $$(cat .python-version) is needed. Name it with PYTHON=..."; exit 1; }
+	test "$$($(BIN)/python -V 2>&1)" = "$$($(PYTHON) -V)" -a -x $(BIN)/pip || $(PYTHON) -m venv --clear .venv
 	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[$(EXTRAS)]"
 	@echo "Compiling the CPU kernels, once."
 	$(BIN)/python -m pccore.learning.warmup
@@ -36,7 +38,7 @@ demo: install
 	@echo "  pccore train datasets/train.csv --out runs/table --rounds 1 --workers 2"
 
 test: install
-	$(BIN)/pytest -m "not full"
+	$(BIN)/pytest -m "not full" $(PARALLEL)
 
 test-full: install
 	$(BIN)/pytest
