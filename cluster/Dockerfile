@@ -1,8 +1,8 @@
 # From the root of a clone:  docker build --file cluster/Dockerfile --tag example.com/pccore:0.1.0 .
 # torch brings its own CUDA libraries and Triton. The host needs NVIDIA's driver and container toolkit.
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-trixie
 
-# Triton compiles a launcher with gcc. Ray's launcher uses rsync and ssh, and KubeRay's probes wget.
+# gcc builds Triton's launchers and scikit-allel. Ray's launcher uses rsync and ssh, and KubeRay's probes wget.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends gcc libc6-dev openssh-client rsync wget \
     && rm -rf /var/lib/apt/lists/* \
@@ -25,7 +25,7 @@ COPY --chown=1000 pipelines source/pipelines
 
 # Ray asks the cloud's metadata addresses unless its home has ray_bootstrap_config.yaml.
 RUN python -m venv venv \
-    && venv/bin/pip install --no-cache-dir --constraint source/constraints.txt "./source[genomes,language]" \
+    && venv/bin/pip install --no-cache-dir --constraint source/constraints.txt "./source[genomes,language,s3]" \
     && rm -r source \
     && venv/bin/python -m pccore.learning.warmup \
     && echo '{}' > ray_bootstrap_config.yaml

@@ -1,5 +1,5 @@
 # The thesis's distillation of gpt2-large, on 8 GPUs: 4,096 states, clustered from 500,000 sequences, then 40 epochs
-# of 200,000 fresh ones. Needs KubeRay 1.6, the claims of storage.yaml, and your image in place of example.com's.
+# of 200,000 fresh ones. Needs KubeRay 1.7, the claims of storage.yaml, and your image in place of example.com's.
 # The published scores need a model that is adapted to CommonGen first: give that folder as --lm.
 apiVersion: ray.io/v1
 kind: RayJob

@@ -1,4 +1,4 @@
-# Trains on 2 GPUs. Needs KubeRay 1.6, the claims of storage.yaml, and your image in place of example.com's.
+# Trains on 2 GPUs. Needs KubeRay 1.7, the claims of storage.yaml, and your image in place of example.com's.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:

@@ -34,12 +34,13 @@ class Parsed:
 def parse(context: typer.Context, line: Sequence[str]) -> Parsed:
     """A mistake in `line` is reported as if it had been run."""
     here: Any = context.find_root()
-    command, names, rest = here.command, [], list(line[1:] if line[0] == "pccore" else line)
+    command, rest = here.command, list(line[1:] if line[0] == "pccore" else line)
+    names: list[str] = []
     while isinstance(command, TyperGroup):
         if not rest:
             raise InputError(f"`pccore {' '.join(names)}` needs a command: {', '.join(command.list_commands(here))}.")
         name, command, rest = command.resolve_command(here, rest)
-        names.append(name)
+        names.append(str(name))
     if names[0] == "job":
         raise InputError("A job cannot be a `pccore job` command. Give one that does work, such as `train`.")
     parsed = command.make_context(" ".join(names), list(rest), parent=here)

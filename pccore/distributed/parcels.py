@@ -1,11 +1,9 @@
 """Pickling structures and functions, with the code that a worker could not import."""
 
-import io
 import pickle
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -15,24 +13,15 @@ from ray import cloudpickle
 from pccore.errors import InputError
 
 
-class _Pickler(cloudpickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        if type(value) is cached_property:  # Before Python 3.12 it holds a lock.
-            return cached_property, (value.func,), {"attrname": value.attrname}
-        return super().reducer_override(value)
-
-
 def pack(value: object, what: str, foreign: bool = False) -> bytes:
     """What the script defines always travels by value; so do the modules beside it, to `foreign` machines."""
-    buffer = io.BytesIO()
     try:
         with _by_value(_modules_beside_script() if foreign else []):
-            _Pickler(buffer, protocol=pickle.HIGHEST_PROTOCOL).dump(value)
+            return cloudpickle.dumps(value, protocol=pickle.HIGHEST_PROTOCOL)
     except (pickle.PicklingError, TypeError) as error:
         raise InputError(
             f"Cannot send {what} between processes: {error}. Keep open files, locks and the like out of it."
         ) from error
-    return buffer.getvalue()
 
 
 def unpack(parcel: bytes) -> Any:

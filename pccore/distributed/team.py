@@ -149,7 +149,7 @@ class Team:
         """Ray moves the bundles of a lost node as soon as there is room for them."""
         name = f"pccore-worker-{slot}-{self._name}-{next(self._hired)}"
         where = PlacementGroupSchedulingStrategy(self._group, slot)
-        actor = self._class.options(name=name, scheduling_strategy=where).remote(slot, *self._arguments)
+        actor: Any = self._class.options(name=name, scheduling_strategy=where).remote(slot, *self._arguments)
         self._recruits[actor.start.remote(self._probe)] = Member(slot, actor)
 
 

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from pccore.distributed.interface import WorkerError
 from pccore.distributed.session import Session
@@ -39,7 +40,8 @@ def _missing_by_node(paths: list[str]) -> dict[str, list[str]]:
     def missing() -> list[str]:
         return [path for path in paths if not os.access(path, os.R_OK)]
 
-    look = ray.remote(num_cpus=0, max_retries=0, name="look for the files")(missing)
+    options: dict[str, Any] = {"num_cpus": 0, "max_retries": 0, "name": "look for the files"}
+    look = ray.remote(**options)(missing)
     asked = {
         look.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(): node
         for node in ray.nodes()

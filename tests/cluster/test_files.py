@@ -1,5 +1,6 @@
-"""The files of cluster/, against the schemas that packages have."""
+"""The files of cluster/, against their schemas."""
 
+import gzip
 import json
 import re
 import shlex
@@ -63,11 +64,31 @@ def test_a_rayjob_has_valid_pods_and_commands(name, gpus):
         assert all(path.is_relative_to("/shared") for path in command.paths(True) + command.paths(False))
 
 
+def strict(schema):
+    """Kubernetes' schemas allow a misspelt field."""
+    if "properties" in schema:
+        fields = {name: strict(field) for name, field in schema["properties"].items()}
+        return schema | {"properties": fields, "additionalProperties": False}
+    return schema | ({"items": strict(schema["items"])} if "items" in schema else {})
+
+
+def test_the_rayjobs_fit_kuberays_schema(real_data):
+    with gzip.open(real_data / "kuberay-1.7.0-rayjob-crd.yaml.gz") as file:
+        [served] = [each for each in yaml.load(file, yaml.CSafeLoader)["spec"]["versions"] if each["name"] == "v1"]
+    validator = jsonschema.Draft4Validator(strict(served["schema"]["openAPIV3Schema"]))
+    for name in "train", "distill-gpt2-large":
+        validator.validate(job := read(f"kuberay/{name}.yaml"))
+        assert (job["apiVersion"], job["kind"]) == ("ray.io/v1", "RayJob")
+    job["spec"]["rayClusterSpec"]["workerGroupSpecs"][0]["replica"] = 1
+    assert not validator.is_valid(job)
+
+
 def test_the_dockerfile_parses_and_copies_only_what_the_builder_is_sent():
     steps = dockerfile.parse_file(str(CLUSTER / "Dockerfile"))
     copied = {source for step in steps if step.cmd.upper() == "COPY" for source in step.value[:-1]}
     assert copied == set(re.findall("^!(.*)", (CLUSTER / "Dockerfile.dockerignore").read_text(), re.MULTILINE))
     assert all((ROOT / source).exists() for source in copied)
+    assert steps[0].value[0].startswith(f"python:{(ROOT / '.python-version').read_text().strip()}-")
 
 
 def test_status_and_the_alerts_share_their_limits():
