@@ -90,6 +90,7 @@ from .storage.model import save as save
 from .storage.numbers import read_weights as read_weights
 from .storage.objects import url_of as url_of
 from .storage.run import RunFolder as RunFolder
+from .storage.run import Unfinished as Unfinished
 from .storage.status import keeping_status as keeping_status
 from .storage.status import read_status as read_status
 from .storage.stores import import_data as import_data

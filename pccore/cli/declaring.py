@@ -13,6 +13,7 @@ from typer.core import TyperGroup
 
 from pccore.cli.config import read_config
 from pccore.cli.output import Result, collected_notes, print_result
+from pccore.cli.parsed import OUTPUTS
 from pccore.cli.watching import watched
 
 Function = TypeVar("Function", bound=Callable[..., Result])
@@ -50,9 +51,11 @@ def command(group: typer.Typer, name: str | None = None) -> Callable[[Function],
     def register(function: Function) -> Function:
         @functools.wraps(function)
         def run(*, as_json: bool, config: Path | None, dashboard: bool = False, **arguments: Any) -> None:
-            watching = watched(function.__name__, arguments, dashboard) if computes else nullcontext()
+            arguments = {key: _at_home(value) for key, value in arguments.items()}
+            long = computes or OUTPUTS & own.keys()
+            watching = watched(function.__name__, arguments, dashboard) if long else nullcontext()
             with collected_notes() as notes, watching:
-                result = function(**{key: _at_home(value) for key, value in arguments.items()})
+                result = function(**arguments)
             print_result(result, notes, as_json)
             if result.status:
                 raise SystemExit(result.status)

@@ -44,7 +44,7 @@ def prune(
     seed: options.Seed = None,
     force: options.Force = False,
 ) -> Result:
-    """Remove the edges that matter least to the data.
+    """Remove the edges that matter least to the data. With --loss, a command that was stopped goes on from there.
 
     \b
     Example:
@@ -56,7 +56,10 @@ def prune(
             raise InputError("Say how much to prune: --fraction 0.8 of the edges, or --loss 0.01 of the likelihood.")
     options.require_output(out, force)
     settings = chosen(fraction=fraction, loss=loss, importance=importance, epochs=epochs, seed=seed)
-    with pc.start_workers(workers, threads=threads, address=address, device=device) as team:
+    with (
+        pc.Unfinished(out, force) as work,
+        pc.start_workers(workers, threads=threads, address=address, device=device) as team,
+    ):
         circuit = pc.load(model)
         read = partial(read_data, columns=circuit.columns, drop=drop or (), header=header)
         rows, held = read(data), None if valid is None else read(valid)
@@ -64,10 +67,10 @@ def prune(
             with progress_bar("Pruning"):
                 pruned = pc.prune_for(circuit, rows, workers=team, **settings)
         else:
-            pruned = _shrunk(circuit, rows, held, workers=team, **settings)
+            pruned = _shrunk(circuit, rows, held, workers=team, run=work, **settings)
         before = _measures(circuit, rows, held, team=team, device=device, under="the original model")
         after = _measures(pruned, rows, held, team=team, device=device, under="the pruned model")
-    pc.save(pruned, out, overwrite=force)
+        pc.save(pruned, out, overwrite=force)
     _advise(before, after)
     lines = table([("", "before", "after"), *((label(key), before[key], after[key]) for key in after)])
     return Result({**after, "before": before, "out": out}, [*lines, "", f"Written to {out}"])

@@ -21,7 +21,7 @@ _FIGURES = "epoch", "train_log_likelihood", "valid_log_likelihood", "edges", "ro
 
 
 def status(
-    run: Annotated[Path, Argument(metavar="RUN", help="The --out of a training, a sampling or a simulation.")],
+    run: Annotated[Path, Argument(metavar="RUN", help="A run folder, or the --out of any command that is under way.")],
 ) -> Result:
     """Show how a long command is going, or how it ended.
 
@@ -29,8 +29,7 @@ def status(
     Example:
       pccore status runs/hclt
     """
-    unfinished = Path(f"{run}.unfinished")  # Where a command works whose output is one file.
-    found = pc.read_status(unfinished if unfinished.is_dir() else run)
+    found = pc.read_status(run)
     latest, history = found.pop("latest"), found.pop("history")
     shown = {"state": found["state"], "process": f"{found['host']}:{found['pid']}", "phase": _phase(latest)}
     shown |= {"last report": _ago(latest["time"])}

@@ -73,6 +73,7 @@ class State:
     best_score: Score = WORST
     champion: Circuit | None = None  # Of the stages before.
     champion_score: Score = WORST
+    undone: int = 0  # Rounds of `shrink` that lost too much.
 
     def to(self, device: torch.device) -> "State":
         """Circuits that are one stay one."""

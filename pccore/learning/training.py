@@ -90,25 +90,13 @@ def fit(
             return Rows(team.load(rows), np.arange(len(rows)))
 
         trainer = replace(trainer, rounds=rounds, restructure=restructure, progress=progress, fresh=fresh and renewed)
-        state = State(circuit.with_parameters(circuit.parameters.detach()))
-        if folder is None:
-            return _train(trainer, state, list(callbacks)).result.to(circuit.parameters.device)
-        settings: dict[str, Any] = {
-            "optimizer": repr(trainer.optimizer),
-            "epochs": epochs,
-            "seed": seed,
-            "rounds": rounds,
-        }
-        settings |= {"fraction": fraction, "importance": getattr(importance, "__name__", str(importance))}
+        settings = {"epochs": epochs, "rounds": rounds, "fraction": fraction, "importance": _name(importance)}
         settings |= {"fresh rows": True} if fresh else {}
-        settings |= {"holding out a tenth (with no epochs or valid given)": trainer.holds_out or None}
-        with folder.claim(settings | _identity(circuit, data, held, trainer.weights)):
-            checkpoints = Checkpoints(folder)
-            state = checkpoints.restore(state, [*circuit.structure.leaves, *(c.leaf for c in circuit.columns)])
-            folder.resumed_from_step = state.step
-            result = _train(trainer, trainer.reviewed(state), list(callbacks), checkpoints).result
-            save(result, folder.model)
-        return result.to(circuit.parameters.device)
+
+        def trained(state: State, checkpoints: Checkpoints | None) -> Circuit:
+            return _train(trainer, state, list(callbacks), checkpoints).result
+
+        return _resumably(trained, circuit, trainer, folder, settings)
 
 
 def shrink(
@@ -128,34 +116,65 @@ def shrink(
     address: str | None = None,
     device: str | None = None,
     callbacks: Iterable[Callback] = (),
+    run: str | os.PathLike[str] | RunFolder | None = None,
 ) -> Circuit:
     """The smallest circuit found that loses at most the share `loss` of the log-likelihood of `valid`, or `train`.
 
     It prunes `fraction` of the edges and trains for `epochs`, again and again. A round that loses too much is undone,
-    and the fraction halved, until that is below 0.05.
+    and the fraction halved, until that is below 0.05. With a folder `run`, it goes on as `fit` does.
     """
     require_counts(epochs=(epochs, 1), seed=(seed, 0))
     require_fraction(fraction)
     if not loss >= 0:
         raise InputError(f"`loss` must be 0 or more, such as 0.01 for 1%; got {loss}.")
-    rank, callbacks, home = named_importance(importance, seed), list(callbacks), circuit.parameters.device
-    with using_workers(workers, threads=threads, address=address, device=device) as team:
+    rank, callbacks = named_importance(importance, seed), list(callbacks)
+    with _folder(run) as folder, using_workers(workers, threads=threads, address=address, device=device) as team:
         data, held = _data(circuit, train), None if valid is None else _data(circuit, valid)
         optimizer = optimizer or StepwiseEM(step=0.1, final_step=0.02)
         trainer = _trainer(circuit, team, data, held, row_weights(weights, len(data)), optimizer, epochs, seed, 0)
-        judge, state = trainer.valid or trainer.train, State(circuit := circuit.to(team.device))
+        judge = trainer.valid or trainer.train
         start = trainer.score(circuit, judge)
-        while True:
-            pruned = prune(circuit, _importance(circuit, rank, trainer, data), fraction)
-            if pruned.edges == circuit.edges:
-                return circuit.to(home)
-            state = _train(trainer, State(pruned, epoch=state.epoch, step=state.step, seconds=state.seconds), callbacks)
-            if trainer.score(state.result, judge).beats(start, -loss):
-                circuit = state.result
-            elif (fraction := fraction / 2) < 0.05:
-                return circuit.to(home)
-            if not state.finished:  # A callback stopped it.
-                return circuit.to(home)
+
+        def smallest(state: State, checkpoints: Checkpoints | None) -> Circuit:
+            """Within a round, the state's champion is the circuit that it began with."""
+            while True:
+                if state.champion is None:
+                    kept = state.circuit.to(team.device)
+                    pruned = prune(kept, _importance(kept, rank, trainer, data), fraction / 2**state.undone)
+                    if pruned.edges == kept.edges:
+                        return kept
+                    state = replace(state, circuit=pruned, champion=kept)
+                end = _train(trainer, state, callbacks, checkpoints)
+                assert end.champion is not None
+                good = trainer.score(end.result, judge).beats(start, -loss)
+                state = State(end.result if good else end.champion, undone=end.undone + (not good))
+                state = replace(state, epoch=end.epoch, step=end.step, seconds=end.seconds)
+                if not end.finished or (not good and fraction / 2**state.undone < 0.05):  # Or a callback stopped it.
+                    return state.circuit
+
+        settings = {"epochs": epochs, "loss": loss, "fraction": fraction, "importance": _name(importance)}
+        return _resumably(smallest, circuit, trainer, folder, settings)
+
+
+def _resumably(
+    work: Callable[[State, Checkpoints | None], Circuit],
+    circuit: Circuit,
+    trainer: Trainer,
+    folder: RunFolder | None,
+    settings: dict[str, Any],
+) -> Circuit:
+    """Do `work` from `circuit`, or from the folder's checkpoint, and leave the result there."""
+    home, start = circuit.parameters.device, circuit.with_parameters(circuit.parameters.detach())
+    if folder is None:
+        return work(State(start), None).to(home)
+    settings = {"optimizer": repr(trainer.optimizer), "seed": trainer.seed, **settings}
+    settings |= {"holding out a tenth (with no epochs or valid given)": trainer.holds_out or None}
+    with folder.claim(settings | _identity(circuit, trainer)):
+        checkpoints = Checkpoints(folder)
+        state = checkpoints.restore(State(start), [*circuit.structure.leaves, *(c.leaf for c in circuit.columns)])
+        folder.resumed_from_step = state.step
+        save(result := work(trainer.reviewed(state), checkpoints), folder.model)
+    return result.to(home)
 
 
 def _train(trainer: Trainer, state: State, callbacks: list[Callback], checkpoints: Checkpoints | None = None) -> State:
@@ -236,8 +255,14 @@ def _data(circuit: Circuit, data: Data) -> Dataset:
     return rows
 
 
-def _identity(circuit: Circuit, data: Dataset, held: Dataset | None, weights: np.ndarray | None) -> dict[str, Any]:
+def _name(importance: str | Importance) -> str:
+    return getattr(importance, "__name__", str(importance))
+
+
+def _identity(circuit: Circuit, trainer: Trainer) -> dict[str, Any]:
     """Enough to notice that a run folder was made from another start, or other data."""
+    data, weights = trainer.train.shards.data, trainer.weights
+    held = None if trainer.valid is None or trainer.holds_out else trainer.valid.shards.data
 
     def checksum(arrays: Iterable[np.ndarray]) -> str:
         value = 0

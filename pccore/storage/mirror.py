@@ -93,7 +93,7 @@ class _Mirror:
         return {file.relative_to(self.folder).as_posix(): ((s := file.stat()).st_ino, s.st_mtime_ns) for file in files}
 
     def _take_lease(self) -> int:
-        busy = InputError(f"Another process is training in {self.url}. Wait for it, or use another folder.")
+        busy = InputError(f"Another process is working in {self.url}. Wait for it, or use another folder.")
         former = self._leases()
         if former and (first := read_object(self._lock(former[-1]))) != _RELEASED:
             for _ in range(DEAD_AFTER):

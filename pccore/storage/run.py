@@ -2,16 +2,17 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
 from pccore.errors import InputError
 from pccore.storage.atomic import atomic_path, remove, require_local, writing
-from pccore.storage.status import STATUS_NAME, keeping_status
+from pccore.storage.status import STATUS_NAME, UNFINISHED, keeping_status
 
 VERSION = 1
 MODEL_NAME = "model.safetensors"
@@ -23,6 +24,8 @@ class RunFolder:
 
     `results` names the caller's own files there, which starting again removes too.
     """
+
+    _work = "training"
 
     def __init__(
         self,
@@ -57,15 +60,15 @@ class RunFolder:
                 lock.acquire()
             except Timeout:
                 raise InputError(
-                    f"Another process is training in {self.path}. Wait for it, or use another folder."
+                    f"Another process is working in {self.path}. Wait for it, or use another folder."
                 ) from None
         try:
-            if self._options.exists() and not self.overwrite:
+            if self._options.exists() and self._goes_on(options):
                 self._require_same(options, stored := self.read_options())
                 options = stored | options
             else:
                 for old in (*self._results, self.checkpoint, self.model, self._history, self.path / STATUS_NAME):
-                    old.unlink(missing_ok=True)
+                    shutil.rmtree(old) if old.is_dir() else old.unlink(missing_ok=True)
             for stale in (*self.path.glob(".partial-*"), *self.checkpoint.parent.glob(".*")):
                 remove(stale)  # A kill left it, and it may be as large as the model.
             self._write(self._options, {"options": options})
@@ -83,6 +86,9 @@ class RunFolder:
     def write_history(self, epochs: list[dict[str, Any]]) -> None:
         self._write(self._history, {"epochs": epochs})
 
+    def _goes_on(self, options: dict[str, Any]) -> bool:
+        return not self.overwrite
+
     def _require_same(self, wanted: dict[str, Any], stored: dict[str, Any]) -> None:
         changed = [name for name, value in wanted.items() if stored.get(name) != json.loads(json.dumps(value))]
         if "epochs" in changed and (self.checkpoint.exists() or not self.model.exists()):
@@ -90,7 +96,7 @@ class RunFolder:
         if changed and not self.overwrite:
             differences = "; ".join(f"{name} was {stored.get(name)}, and is now {wanted[name]}" for name in changed[:3])
             raise InputError(
-                f"{self.path} holds another training: {differences}. "
+                f"{self.path} holds another {self._work}: {differences}. "
                 "Choose another folder, or start it again with --force (overwrite=True)."
             )
 
@@ -108,6 +114,37 @@ class RunFolder:
     def _write(self, path: Path, content: dict[str, Any]) -> None:
         with atomic_path(path, overwrite=True) as temporary:
             temporary.write_text(json.dumps({"format": "pccore-run", "version": VERSION} | content, indent=1), "utf-8")
+
+
+class Unfinished(RunFolder):
+    """`OUT.unfinished`, which holds the work on an output until that is whole.
+
+    A `with` statement removes it at its end, unless an exception passes and there is something in `checkpoints`.
+    Since `overwrite` also allows the output to be replaced, it starts the work again only if the options differ.
+    """
+
+    _work = "job"
+
+    def __init__(self, out: str | os.PathLike[str], overwrite: bool = False, results: Sequence[str] = ()) -> None:
+        super().__init__(f"{out}{UNFINISHED}", None, overwrite, (*results, "checkpoints"))
+        self.checkpoints, self._own = self.checkpoint.parent, False
+
+    def __enter__(self) -> Self:
+        self.check()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self._own and not (kind and any(self.checkpoints.glob("[!.]*"))):
+            remove(self.path)
+
+    @contextmanager
+    def claim(self, training: dict[str, Any]) -> Iterator[None]:
+        with super().claim(training):
+            self._own = True
+            yield
+
+    def _goes_on(self, options: dict[str, Any]) -> bool:
+        return not self.overwrite or options == self.read_options()
 
 
 def _is_litter(file: Path) -> bool:

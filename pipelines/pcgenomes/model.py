@@ -1,5 +1,6 @@
 """A trained model: circuits, and the sites and populations that they are about."""
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -43,6 +44,15 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model {self.name}: {len(self.sites):,} sites, {len(self.populations)} populations>"
+
+    @property
+    def fingerprint(self) -> str:
+        """Of its sites, populations and circuits."""
+        digest = hashlib.sha256(repr([self.populations, *map(self.sites.label, range(len(self.sites)))]).encode())
+        for window in self.windows:
+            digest.update(window.circuit.structure.fingerprint.encode())
+            digest.update(window.circuit.parameters.numpy(force=True).data)
+        return digest.hexdigest()[:16]
 
     @cached_property
     def frequencies(self) -> np.ndarray:

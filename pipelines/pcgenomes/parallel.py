@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import pccore as pc
 
-Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+Mapper = Callable[..., Iterator[Any]]  # As `Workers.map`.
 Progress = Callable[[int, int], None]
 
 
@@ -20,12 +21,13 @@ def mapping(workers: int | pc.Workers | None, progress: Progress | None = None) 
             yield mapper
         return
 
-    def run(function: Callable[[Any], Any], blocks: Iterable[Any]) -> Iterator[Any]:
+    def run(function: Callable[[Any], Any], blocks: Iterable[Any], done: Path | None = None) -> Iterator[Any]:
         blocks = list(blocks)
         # Reading and writing need no torch, which even a single worker would spend seconds on loading.
-        for done, result in enumerate((workers.map if workers else map)(function, blocks), 1):
+        team = workers or (done and pc.start_workers(1, device="cpu"))
+        for count, result in enumerate(team.map(function, blocks, done=done) if team else map(function, blocks), 1):
             if progress:
-                progress(done, len(blocks))
+                progress(count, len(blocks))
             yield result
 
     yield run

@@ -79,6 +79,21 @@ def test_prune_within_a_loss(pccore):
     assert found["log_likelihood"] >= 1.02 * found["before"]["log_likelihood"]
 
 
+def test_a_stopped_pruning_goes_on_even_with_force_and_refuses_other_options(pccore, monkeypatch):
+    line, epochs = "prune hclt train.csv --loss 0.02 --epochs 1 --out small.safetensors", []
+
+    def stop_once(bar, report):
+        epochs.append(report.epoch)
+        if len(epochs) == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("pccore.cli.prune.show_epoch", stop_once)
+    assert pccore(line).status == 130 and pccore.json("status small.safetensors")["state"] == "stopped"
+    assert "loss was 0.02, and is now 0.03" in pccore.refusal(line.replace("0.02", "0.03"))
+    pccore.json(f"{line} --force")
+    assert epochs[:3] == [1, 2, 3] and [path.name for path in Path().glob("*small*")] == ["small.safetensors"]
+
+
 def test_prune_says_that_rows_became_impossible(pccore):
     outcome = pccore("prune clt pets.csv --fraction 0.9 --importance weight --out small.safetensors")
     lost = int(pc.log_prob(pc.load("small.safetensors"), "pets.csv").isinf().sum())

@@ -1,9 +1,11 @@
 import json
 import shutil
 import time
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
+from hosts import eventually
 
 import pccore as pc
 from pccore.cli import progress_bar
@@ -40,6 +42,28 @@ def test_work_is_seen_while_it_runs_and_a_second_sitting_continues_the_history(p
         raise MemoryError
     found = pccore.json("status a.vcf")
     assert (found["state"], found["history"][: len(before)]) == ("failed", before)
+
+
+@pytest.mark.parametrize(
+    ("line", "slow", "phase"),
+    [
+        ("import train.csv new.arrow", "import_data", "Storing rows"),
+        ("score hclt test.csv --out new.csv", "evaluate", "Scoring rows"),
+        ("train train.csv --states 2 --epochs 1 --force --out hclt", "Recipe.circuit", "Learning the structure"),
+    ],
+)
+def test_a_command_that_holds_no_folder_reports_beside_its_output(pccore, monkeypatch, line, slow, phase):
+    monkeypatch.setattr("pccore.storage.vitals.BEAT_SECONDS", 0.01)
+    work, out = attrgetter(slow)(pc), line.split()[-1]
+
+    def once_seen(*arguments, **options):
+        eventually(lambda: Path(f".{out}.status.json").exists() and pc.read_status(out)["latest"]["phase"] == phase, 20)
+        assert pc.read_status(out)["state"] == "running"
+        return work(*arguments, **options)
+
+    monkeypatch.setattr(f"pccore.{slow}", once_seen)
+    pccore.json(line)
+    assert not list(Path().glob(".*"))
 
 
 @pytest.mark.parametrize(

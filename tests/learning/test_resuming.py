@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import numpy as np
 import pytest
 import torch
@@ -75,3 +77,19 @@ def test_what_a_kill_left_is_removed(start, tmp_path):
     np.save(tmp_path / "checkpoints" / ".partial-0123abcd-latest.npy", TRAIN)
     pc.fit(start, TRAIN, epochs=1, run=tmp_path)
     assert not list(tmp_path.rglob(".partial-*"))
+
+
+def test_an_interrupted_shrinking_goes_on_to_the_same_model(start, tmp_path):
+    trained, settings = pc.fit(start, TRAIN, epochs=5), {"loss": 0.02, "fraction": 0.5, "epochs": 2}
+    whole, resumed = pc.shrink(trained, TRAIN, callbacks=[history := pc.History()], **settings), pc.History()
+    edges = [epoch["edges"] for epoch in history]
+    assert edges != sorted(edges, reverse=True), "No round was undone."
+
+    def interrupt(report):
+        if report.epoch % 3 == 0:
+            raise KeyboardInterrupt
+
+    while not (tmp_path / "model.safetensors").exists():
+        with suppress(KeyboardInterrupt):
+            pc.shrink(trained, TRAIN, callbacks=[resumed, interrupt], run=tmp_path, **settings)
+    assert torch.equal(pc.load(tmp_path).parameters, whole.parameters) and figures(resumed) == figures(history)

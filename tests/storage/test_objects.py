@@ -104,7 +104,7 @@ pc.fit(pc.hclt(rows, 4), rows, epochs=2, run="s3://bucket/killed", progress=die)
 
 
 def test_a_second_driver_is_refused(start):
-    with pc.mirrored("s3://bucket/busy"), pytest.raises(pc.InputError, match="Another process is training"):
+    with pc.mirrored("s3://bucket/busy"), pytest.raises(pc.InputError, match="Another process is working"):
         pc.fit(start, ROWS, epochs=1, run="s3://bucket/busy")
 
 

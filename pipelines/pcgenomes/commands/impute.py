@@ -36,7 +36,7 @@ def impute(
     address: options.Address = None,
     force: options.Force = False,
 ) -> Result:
-    """Fill in the sites and calls that a target lacks, from a model and without its panel.
+    """Fill in the sites and calls that a target lacks, from a model and without its panel. Repeat it to resume.
 
     \b
     Example:

@@ -63,7 +63,7 @@ class Imputer:
             )
         return found
 
-    def into(self, imputed: Shelf, block: slice) -> np.ndarray:
+    def into(self, imputed: Shelf, block: slice) -> list[list[float]]:
         """Shelve the block's calls, and return each site's sums of the posteriors and of their squares."""
         (alleles, unphased), sites, held = self.evidence(block), self.match.site[self.match.used], self._held(block)
         chances = self.posteriors(block, np.where(unphased, np.int8(MISSING), alleles)).clip(0, 1)
@@ -78,7 +78,10 @@ class Imputer:
         calls["phased"] = True
         calls["phased"][sites] = ~unphased[first].T
         imputed.write(block.start, calls)
-        return np.stack([chances.sum(axis=0, dtype=float), np.einsum("hs,hs->s", chances, chances, dtype=float)])
+        return [
+            chances.sum(axis=0, dtype=float).tolist(),
+            np.einsum("hs,hs->s", chances, chances, dtype=float).tolist(),
+        ]
 
     def _held(self, block: slice) -> np.ndarray:
         """bool [person, 2]: the alleles that their calls have."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import zlib
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -68,10 +69,12 @@ def impute(
     """Write every site of the model for each phased or haploid sample of `target`, as .vcf, .vcf.gz or .bcf.
 
     A target that shares less than `min_overlap` of the sites that it could is taken to be of another build.
+    If it is stopped, the same call goes on from the people who were finished.
     """
     out = Path(out)
     _require_usable(target, out, min_overlap, overwrite)
     with ExitStack() as stack:
+        work = stack.enter_context(pc.Unfinished(out.absolute(), overwrite, results=["calls"]))
         mapper = stack.enter_context(mapping(workers, progress))
         model = pg.load_model(model)
         out.parent.mkdir(parents=True, exist_ok=True)
@@ -81,9 +84,11 @@ def impute(
         imputer = _with_strands(_shelved(model, cohort, match, scratch))
         match.fate[match.used] = imputer.match.fate
 
+        stack.enter_context(work.claim({"model": model.fingerprint, "target": _checksum(imputer)}))
         shape = len(model.sites), len(cohort.people)
-        imputed = Shelf(scratch / "imputed", shape, imputer.typed.width, IMPUTED)
-        sums = sum(mapper(partial(imputer.into, imputed), imputed.blocks), np.zeros((2, len(model.sites))))
+        imputed = Shelf(work.path / "calls", shape, imputer.typed.width, IMPUTED)
+        blocks = mapper(partial(imputer.into, imputed), imputed.blocks, done=work.checkpoints)
+        sums = sum(map(np.array, blocks), np.zeros((2, len(model.sites))))
         info = _info(sums / len(cohort), match)
 
         encoder, step = Encoder.of(out, model.sites), stretch_length(len(cohort.people), WRITE_CALLS)
@@ -135,6 +140,15 @@ def _with_strands(imputer: Imputer) -> Imputer:
             "Put it on the forward strand with `bcftools +fixref`, or give more sites."
         )
     return replace(imputer, match=match)
+
+
+def _checksum(imputer: Imputer) -> str:
+    """Of all that the imputed calls depend on, but the model."""
+    value, match, typed = 0, imputer.match, imputer.typed
+    calls = (typed.read(slice(None), block) for block in typed.blocks)
+    for array in chain([match.fate, match.site, imputer.people.ploidy], calls):
+        value = zlib.crc32(array.tobytes(), value)
+    return f"checksum {value:08x}"
 
 
 def _info(moments: np.ndarray, match: Match) -> dict[str, np.ndarray]:

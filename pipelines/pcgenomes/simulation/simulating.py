@@ -106,7 +106,7 @@ def simulate(
     with nullcontext(workers) if isinstance(workers, pc.Workers) else pc.start_workers(workers, device="cpu") as team:
         model = pg.load_model(model)
         populations, alleles = chosen_populations(model.populations, population), given_alleles(model.sites, given)
-        record = {"model": _fingerprint(model), "people": people, "population": list(populations)}
+        record = {"model": model.fingerprint, "people": people, "population": list(populations)}
         record["given"] = hashlib.sha256(alleles.data).hexdigest()[:16] if (alleles >= 0).any() else None
         work, fresh = Unfinished(out), secrets.randbits(SEED_BITS)
         with work.claim(record | {"seed": seed}, fresh if seed is None else seed, overwrite) as seed:
@@ -151,14 +151,6 @@ def _write_populations(path: Path, people: People) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         rows = zip(people.names, [] if people.populations is None else people.populations, strict=True)
         csv.writer(file, delimiter="\t", lineterminator="\n").writerows([("sample", "population"), *rows])
-
-
-def _fingerprint(model: pg.Model) -> str:
-    digest = hashlib.sha256(repr([model.populations, *map(model.sites.label, range(len(model.sites)))]).encode())
-    for window in model.windows:
-        digest.update(window.circuit.structure.fingerprint.encode())
-        digest.update(window.circuit.parameters.numpy(force=True).data)
-    return digest.hexdigest()[:16]
 
 
 def _whole(name: str, value: int, least: int, most: int) -> int:

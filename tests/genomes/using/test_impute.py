@@ -89,6 +89,27 @@ def test_the_command_recovers_hidden_sites(genomes, run, split, sample_data):
     assert sorted(path.name for path in Path("new").iterdir()) == ["out.vcf.gz", "out.vcf.gz.tbi"]
 
 
+def test_a_stopped_imputation_goes_on_and_refuses_another_target(model, target, monkeypatch):
+    monkeypatch.setattr(imputing, "BLOCK_PEOPLE", 8)
+    cohort, into, begun = pg.cohort_from(*target), blocks.Imputer.into, []
+    pg.impute(model, cohort, "whole.vcf")
+
+    def stop_once(imputer, shelf, block):
+        begun.append(block.start)
+        if len(begun) == 3:
+            raise KeyboardInterrupt
+        return into(imputer, shelf, block)
+
+    monkeypatch.setattr(blocks.Imputer, "into", stop_once)
+    with pytest.raises(KeyboardInterrupt):
+        pg.impute(model, cohort, "out.vcf")
+    with pytest.raises(pc.InputError, match="target was checksum"):
+        pg.impute(model, pg.cohort_from(target[0][::-1], target[1]), "out.vcf")
+    pg.impute(model, cohort, "out.vcf")
+    assert begun == [0, 8, 16, 16, 24] and Path("out.vcf").read_bytes() == Path("whole.vcf").read_bytes()
+    assert sorted(path.name for path in Path().iterdir()) == ["out.vcf", "whole.vcf"]
+
+
 def test_blocks_and_stretches_do_not_change_the_result(model, target, monkeypatch):
     ploidy = [2, 1, 2, 2, 1, 2] * 6
     _, whole = imputed(model, *target, ploidy=ploidy)
