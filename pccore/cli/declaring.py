@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
@@ -15,8 +15,6 @@ from pccore.cli.config import read_config
 from pccore.cli.output import Result, collected_notes, print_result
 from pccore.cli.parsed import OUTPUTS
 from pccore.cli.watching import watched
-
-Function = TypeVar("Function", bound=Callable[..., Result])
 
 *_SHARED, _DASHBOARD = [
     inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])
@@ -45,10 +43,10 @@ def command_group(help: str, group: type[TyperGroup] = TyperGroup) -> typer.Type
     )
 
 
-def command(group: typer.Typer, name: str | None = None) -> Callable[[Function], Function]:
+def command[F: Callable[..., Result]](group: typer.Typer, name: str | None = None) -> Callable[[F], F]:
     """A decorator that adds a function to `group`. The `Result` that it returns is printed."""
 
-    def register(function: Function) -> Function:
+    def register(function: F) -> F:
         @functools.wraps(function)
         def run(*, as_json: bool, config: Path | None, dashboard: bool = False, **arguments: Any) -> None:
             arguments = {key: _at_home(value) for key, value in arguments.items()}

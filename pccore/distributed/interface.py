@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import count, pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -22,9 +22,6 @@ if TYPE_CHECKING:
 
     from pccore.circuit.circuit import Circuit
     from pccore.storage.dataset import Dataset
-
-Block = TypeVar("Block")
-Result = TypeVar("Result")
 
 
 class WorkerError(RuntimeError):
@@ -143,7 +140,7 @@ class Workers(ABC):
         for rows in batches:
             yield (stride := stride.after(self.flows(stride.circuit, shards, rows), update))
 
-    def map(
+    def map[Block, Result](
         self, function: Callable[[Block], Result], blocks: Iterable[Block], *, done: Path | None = None
     ) -> Iterator[Result]:
         """Yield `function(block)` for each block in order, running only a few blocks ahead.
@@ -194,13 +191,13 @@ class Workers(ABC):
     def _evaluate(self, circuit: Circuit, shards: Shards, rows: np.ndarray | None, downward: bool) -> Partial: ...
 
     @abstractmethod
-    def _map(self, function: Callable[[Any], Result], blocks: Iterable[Any]) -> Iterator[Result]: ...
+    def _map[Result](self, function: Callable[[Any], Result], blocks: Iterable[Any]) -> Iterator[Result]: ...
 
     @abstractmethod
     def _close(self) -> None: ...
 
 
-def _announced(results: Iterator[Result]) -> Iterator[Result]:
+def _announced[Result](results: Iterator[Result]) -> Iterator[Result]:
     for result in results:
         announce(Checkpointed())
         yield result

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from pccore.distributed.holding import Streamed, held, pieces, usable_memory
-from pccore.distributed.interface import Partial, Result, Shards, Workers
+from pccore.distributed.interface import Partial, Shards, Workers
 from pccore.errors import InputError
 from pccore.kernels import passes
 from pccore.kernels.cuda.tiles import card_of
@@ -82,7 +82,7 @@ class LocalWorkers(Workers):
         result = passes.flows(circuit, batch, weights, placed)
         return _totals(result.flows, result.log_prob, weights)
 
-    def _map(self, function: Callable[[Any], Result], blocks: Iterable[Any]) -> Iterator[Result]:
+    def _map[Result](self, function: Callable[[Any], Result], blocks: Iterable[Any]) -> Iterator[Result]:
         for block in blocks:
             began = time.perf_counter()
             result = function(block)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pccore.distributed.interface import Partial, Result, Shards, Stride, Update, Workers
+from pccore.distributed.interface import Partial, Shards, Stride, Update, Workers
 from pccore.distributed.placement import share_of_cores
 from pccore.distributed.session import Session
 from pccore.distributed.settings import Settings
@@ -94,7 +94,7 @@ class RayWorkers(Workers):
         dispatcher = self._ready()
         return dispatcher.team.surely(partial(dispatcher.evaluate, circuit, shards, rows, downward))
 
-    def _map(self, function: Callable[[Any], Result], blocks: Iterable[Any]) -> Iterator[Result]:
+    def _map[Result](self, function: Callable[[Any], Result], blocks: Iterable[Any]) -> Iterator[Result]:
         team = self._ready().team
         from pccore.distributed.mapping import Mapping
 

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 from ray.util.placement_group import placement_group, remove_placement_group
@@ -33,7 +33,6 @@ START_SECONDS = 900  # With no worker at all. An autoscaler needs minutes to bri
 STRAGGLER_SECONDS = 60  # For the others, once the first has started.
 SPARE_ATTEMPTS = 3  # A piece of work is given up once it has lost every worker, and this many more.
 
-T = TypeVar("T")
 log = logging.getLogger("pccore")
 
 
@@ -68,7 +67,7 @@ class Team:
             self._hire(slot)
         self._stragglers: float = STRAGGLER_SECONDS
 
-    def surely(self, work: Callable[[], T]) -> T:
+    def surely[T](self, work: Callable[[], T]) -> T:
         """Do `work` with the members of the moment, and from its start again whenever some are lost."""
         attempt = 0
         while True:
