@@ -3,10 +3,8 @@
 import statistics
 import time
 from collections.abc import Callable
-from typing import TypeVar
 
 Call = Callable[[], object]
-Key = TypeVar("Key")
 
 
 def seconds_of(call: Call) -> float:
@@ -20,7 +18,7 @@ def best_seconds(call: Call, budget: float, *, warm: bool = False) -> float:
     return min(_repeated(call, budget, warm))
 
 
-def best_in_turns(calls: dict[Key, Call], budget: float) -> dict[Key, float]:
+def best_in_turns[Key](calls: dict[Key, Call], budget: float) -> dict[Key, float]:
     """The best time of each. They take short turns, so that a slow spell of the machine falls on all of them."""
     best = {key: seconds_of(call) for key, call in calls.items()}
     began, turns = time.perf_counter(), 0

@@ -6,15 +6,13 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, fields
 from enum import IntEnum
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
 from pccore.circuit.columns import Column, columns_to_json
 from pccore.circuit.leaf import Leaf
-
-T = TypeVar("T")
 
 
 class Kind(IntEnum):
@@ -89,7 +87,7 @@ class Structure:
     def __reduce__(self) -> tuple[Any, ...]:
         return Structure, (self.columns, self.leaves, *self.arrays().values())
 
-    def cached(self, key: Hashable, make: Callable[[], T]) -> T:
+    def cached[T](self, key: Hashable, make: Callable[[], T]) -> T:
         """Plans and properties live as long as the structure that they describe."""
         cache = self.__dict__.setdefault("_cache", {})
         if key not in cache:

@@ -1,17 +1,15 @@
 """Walking a circuit block by block, and listing its edges."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from pccore.circuit.circuit import Block, Circuit
 from pccore.circuit.structure import Kind
 
-T = TypeVar("T")
 
-
-def upward(circuit: Circuit, visit: Callable[[Block, list[T]], T]) -> list[T]:
+def upward[T](circuit: Circuit, visit: Callable[[Block, list[T]], T]) -> list[T]:
     """`visit(block, its children's values)` for each block, children first. The root's value is last."""
     values: list[T] = []
     for block in circuit.blocks:

@@ -73,7 +73,7 @@ def train(
         run = pc.RunFolder(folder, {**recorded, **shape, "leaf": leaves, "drop": drop or []}, force)
         run.check()
         options.require_writable(folder)
-        stack.enter_context(pc.backend("cpu", precision))
+        stack.enter_context(pc.backend(precision=precision))
         team = stack.enter_context(pc.start_workers(workers, threads=threads, address=address, device=device))
         recipe = pc.Recipe(
             **chosen(model=model, optimizer=optimizer, start=init and pc.load(init)),

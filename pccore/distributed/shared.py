@@ -4,6 +4,7 @@ Ray's object store pays for fresh pages at most steps. These buffers have no nam
 their processes, and a container's small /dev/shm does not limit them.
 """
 
+import ctypes
 import mmap
 import os
 import secrets
@@ -12,6 +13,8 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from pccore.distributed.vectors import copy_into
+
+_CLOSE_ON_EXEC = 1
 
 
 class Shared(NamedTuple):
@@ -58,7 +61,11 @@ class Outbox:
     def _allocate(self, size: int) -> BinaryIO:
         self.close()
         self._name = f"pccore-{secrets.token_hex(16)}"
-        file = os.fdopen(os.memfd_create(self._name), "r+b", buffering=0)
+        # Portable builds of Python leave out `os.memfd_create`.
+        descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(self._name.encode(), _CLOSE_ON_EXEC)
+        if descriptor < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        file = os.fdopen(descriptor, "r+b", buffering=0)
         file.truncate(size)
         self._memory = np.frombuffer(mmap.mmap(file.fileno(), size), np.uint8)
         return file

@@ -28,7 +28,7 @@ _chosen = ContextVar("backend", default=Choice())  # noqa: B039
 
 
 @contextmanager
-def backend(name: str, precision: str = "float32") -> Iterator[None]:
+def backend(name: str = "cpu", precision: str = "float32") -> Iterator[None]:
     """In this thread, use "torch" for everything, or else the fast back end of each float32 circuit's device.
 
     "cpu", the default, and "cuda" both mean the latter; but under Triton's interpreter "cuda" takes circuits on the

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from pccore.storage.stored import is_store, open_store
 __all__ = ["Data", "Dataset", "dataset", "describe_columns", "from_codes"]
 
 # An array, a tensor, lists, dictionaries, a data frame, an Arrow table, a path or a Dataset.
-Data: TypeAlias = Any
+type Data = Any
 
 
 def dataset(

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
-
-Value = TypeVar("Value")
+from typing import Any
 
 
 class Cache:
@@ -16,7 +14,7 @@ class Cache:
         self.limit, self.nbytes = limit, 0
         self._values: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
 
-    def get(self, key: Hashable, make: Callable[[], Value]) -> Value:
+    def get[Value](self, key: Hashable, make: Callable[[], Value]) -> Value:
         if key not in self._values:
             made: Any = make()
             self._values[key] = made, made.nbytes

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 import pccore as pc
 from pclanguage import models, texts
-from pclanguage.layers import centred, fuse_activations
+from pclanguage.layers import centred, fuse_activations, warn_if_emulated
 from pclanguage.resuming import restored, snapshot, unfinished
 
 RECORD = "_pccore.json"  # A folder with this file is one that pccore may replace.
@@ -132,6 +132,7 @@ class Learner:
         self.model, self.dtype, self.device = model, dtype, model.device
         self.own_head = model.get_output_embeddings().requires_grad_(False)
         model.get_input_embeddings().requires_grad_(False)
+        warn_if_emulated(dtype, self.device)
         fuse_activations(model)
         self.head = Head(centred(model, self.own_head.weight.data).to(dtype), self.own_head.bias)
         model.set_output_embeddings(self.head)

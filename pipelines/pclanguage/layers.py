@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -23,6 +24,7 @@ class PackedLinear(nn.Module):
 
 def prepare_for_decoding(model: Any) -> Any:
     model.requires_grad_(False)
+    warn_if_emulated(model.dtype, model.device)
     fuse_activations(model)
     if model.dtype != torch.float32:
         head = model.get_output_embeddings()
@@ -47,10 +49,24 @@ def fuse_activations(model: nn.Module) -> None:
     _replace(model, lambda layer: nn.GELU("tanh") if type(layer).__name__ == "NewGELUActivation" else layer)
 
 
+def warn_if_emulated(dtype: torch.dtype, device: torch.device) -> None:
+    if device.type == "cpu" and not _native(dtype):
+        name = str(dtype).removeprefix("torch.")
+        warnings.warn(f"This processor has no {name} arithmetic. float32 is many times faster on it.", stacklevel=2)
+
+
 def _can_pack(dtype: torch.dtype) -> bool:
+    return torch.backends.mkldnn.is_available() and dtype in (torch.float32, torch.bfloat16) and _native(dtype)
+
+
+def _native(dtype: torch.dtype) -> bool:
+    """Whether this processor multiplies such numbers."""
+    if dtype not in (torch.bfloat16, torch.float16):
+        return True
     if not torch.backends.mkldnn.is_available():
         return False
-    return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    ops = torch.ops.mkldnn
+    return ops._is_mkldnn_bf16_supported() if dtype == torch.bfloat16 else ops._is_mkldnn_fp16_supported()
 
 
 def _packed(layer: Any) -> nn.Module:

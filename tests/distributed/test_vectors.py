@@ -1,4 +1,4 @@
-import os
+import sys
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import pytest
 from pccore.distributed.shared import Inbox, Outbox
 from pccore.distributed.vectors import ENTRIES_A_THREAD
 
-needs_memfd = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="shared buffers need Linux")
+needs_memfd = pytest.mark.skipif(sys.platform != "linux", reason="shared buffers need Linux")
 
 
 @needs_memfd

@@ -6,6 +6,7 @@ import itertools
 import os
 import socket
 import stat
+import sys
 import threading
 import time
 
@@ -113,7 +114,7 @@ def test_what_has_not_changed_is_not_sent_again(three, circuit, data):
 
 def test_actors_on_this_machine_share_memory_with_the_driver(three, data):
     three.load(data)
-    assert [member.near for member in three._ready().team.members] == [hasattr(os, "memfd_create")] * 3
+    assert [member.near for member in three._ready().team.members] == [sys.platform == "linux"] * 3
 
 
 @pytest.fixture(params=["driver", "collective"])

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import pccore as pc
-from pccore.distributed.partials import compacted, expanded_sum
+from pccore.distributed.partials import buckets, compacted
 
 STATES, LENGTH = 256, 4
 CATEGORIES = 2**31 // STATES + 1000
@@ -46,7 +46,9 @@ def test_partial_flows(chains):
     flows = pc.flows(large, USED[rows])
     sent, pieces = compacted(large.structure, flows)
     assert len(sent) == large.edges + 3 * STATES
-    total = torch.from_numpy(expanded_sum([sent, sent], [pieces, pieces], 1))
+    total = torch.from_numpy(np.zeros(len(flows), sent.dtype))
+    for bucket in 2 * list(buckets(pieces, 1000)):
+        bucket.add(total.numpy(), sent[bucket.sent])
     assert torch.equal(pc.chain_tables(large, total).emissions[USED], 2 * pc.chain_tables(large, flows).emissions[USED])
 
 

@@ -34,7 +34,7 @@ def shapes():
 
 def launched():
     source = "".join(path.read_text() for path in (ROOT / "pccore/kernels/cuda").glob("*.py"))
-    return set(re.findall(r"(?:launch|_stages|_descend)\((?:\w+\.)?(\w+),", source)) - {"kernel", "self"}
+    return set(re.findall(r"(?:launch|_stages|_descend)\((?:\w+\.)?(\w+)[,)]", source)) - {"kernel", "self"}
 
 
 @pytest.mark.parametrize(("capability", "width", "precision", "every", "changes"), list(shapes()))

@@ -175,7 +175,7 @@ def test_a_stopped_run_goes_on_to_the_same_hmm(stage, calls, fresh, samples, mad
         pl.load_run(tmp_path / "run")
     resumed = pl.distill(samples, tmp_path / "run", fresh=fresh, progress=stop, **SMALL)
     assert torch.equal(resumed.hmm.circuit.parameters, whole.hmm.circuit.parameters)
-    assert seen.count("Clustering") == 2 and (resumed.resumed_from_step > 0) == (calls > 1)
+    assert seen.count("Clustering") == 2 and (resumed.resumed_from_step > 0) == (stage != "Clustering")
 
 
 def test_fresh_samples_are_new_in_each_epoch(samples, tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ from tokenizers import Tokenizer, decoders, models
 
 import pccore as pc
 import pclanguage as pl
+from pclanguage.layers import warn_if_emulated
 from pclanguage.models import spellings
 
 SIZES = {"vocab_size": 336, "hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2}
@@ -103,3 +104,9 @@ def test_what_cannot_be_loaded_is_refused(tiny_folder, tiny_lm, tmp_path):
     torch.save({}, tmp_path / "pytorch_model.bin")
     with pytest.raises(pc.InputError, match="safetensors"):
         pl.load_language_model(tmp_path)
+
+
+def test_a_dtype_that_the_processor_emulates_is_warned_of(monkeypatch):
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: False)
+    with pytest.warns(UserWarning, match="no bfloat16 arithmetic"):
+        warn_if_emulated(torch.bfloat16, torch.device("cpu"))

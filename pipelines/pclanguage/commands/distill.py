@@ -51,7 +51,7 @@ def distill(
     settings = options.chosen(epochs=epochs, fresh=fresh, held_out=held_out, iterations=iterations, seed=seed)
     settings |= options.chosen(batch_size=batch_size, step=step, smoothing=smoothing, device=device, dtype=dtype)
     with (
-        pc.backend("cpu", precision),  # The default: each device has its own fast back end.
+        pc.backend(precision=precision),
         pc.start_workers(workers, threads=threads, address=address, device=device) as team,
         progress_bar("Reading the samples") as bar,
     ):

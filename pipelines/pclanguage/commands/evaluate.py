@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -16,7 +16,6 @@ from pccore.cli import Result, note, options, progress_bar
 from pccore.cli.output import facts, table
 from pclanguage.commands.shared import DType
 
-Value = TypeVar("Value")
 COLUMNS = {"bleu_4": "BLEU-4", "rouge_l": "ROUGE-L", "cider": "CIDEr"} | {
     name: name for name in ("coverage", "success", "words")
 }
@@ -125,7 +124,7 @@ def evaluate(
     return Result(report | {key: rows[0][key] for key in COLUMNS}, [*facts(report), "", *scores])
 
 
-def _listed(text: str | None, kind: Callable[[str], Value], option: str, example: str) -> list[Value] | None:
+def _listed[Value](text: str | None, kind: Callable[[str], Value], option: str, example: str) -> list[Value] | None:
     try:
         return None if text is None else [kind(part) for part in text.replace(",", " ").split()]
     except ValueError:
