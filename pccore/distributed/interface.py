@@ -96,7 +96,7 @@ class Shards:
 
     def require_covered(self, covered: int, expected: int) -> None:
         if covered != expected:
-            raise WorkerError(f"The workers covered {covered} of {expected} rows of {self.data.name}. Did it change?")
+            raise WorkerError(f"{self.data.name}: the workers covered {covered} of {expected} rows. Did the data change?")
 
 
 class Workers(ABC):

@@ -29,7 +29,7 @@ def reaching(url: str) -> Iterator[Any]:
     except InputError:
         raise
     except ImportError:
-        raise InputError(f"{url} needs s3fs. Run `pip install 'pccore[s3]'`.") from None
+        raise InputError(f"{url} needs s3fs. In pccore's clone, run `pip install '.[s3]'`.") from None
     except FileNotFoundError:
         raise InputError(f"{url} does not exist. Check its name, and that of its bucket.") from None
     except Exception as error:  # botocore's have no common base with OSError.

@@ -114,7 +114,7 @@ def dtype_of(dtype: DType) -> torch.dtype:
 def pretrained(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
     """The model as transformers builds it, and its tokenizer. No code or pickle of theirs is run."""
     if find_spec("transformers") is None:
-        raise pc.InputError("Language models need transformers. Run `pip install 'pccore[language]'`.")
+        raise pc.InputError("Language models need transformers. In pccore's clone, run `pip install '.[language]'`.")
     if not os.path.isdir(name) and not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
         raise pc.InputError(f"Cannot load the language model {name}: there is no such folder. Check the path.")
     if os.path.isdir(name) and not os.path.isfile(os.path.join(name, "config.json")):

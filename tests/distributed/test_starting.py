@@ -51,7 +51,7 @@ def test_bad_weights_are_refused(data, weights):
 def test_rows_that_go_astray_are_noticed(circuit, data, monkeypatch):
     short = data.shard(0, 10)
     monkeypatch.setattr(short, "read", lambda: data.read(0, 9))
-    with start_workers(1) as workers, pytest.raises(WorkerError, match="9 of a batch's 10"):
+    with start_workers(1) as workers, pytest.raises(WorkerError, match="9 of 10 rows"):
         workers.flows(circuit, workers.load(short))
 
 

@@ -50,7 +50,9 @@ class Folding:
         counts, units = np.bincount(bunch), s.size[sums]
         offsets = starts(3 * counts * units[first])
         self.blocks: dict[int, Bunch | None] = dict.fromkeys(sums.tolist())
-        self.blocks |= zip(sums[first].tolist(), map(Bunch, first, offsets, counts), strict=True)
+        self.blocks |= zip(
+            sums[first].tolist(), map(Bunch, *(part.tolist() for part in (first, offsets, counts))), strict=True
+        )
         self.size, self.variables, self._graph = int(offsets[-1]), s.variable[inputs].astype(np.int64), graph_of(s)
         columns = s.group[sums], s.group[inputs], offsets[bunch] + place * units, counts[bunch] * units
         self._folds = np.stack(columns, 1).astype(np.int64)

@@ -169,7 +169,7 @@ def inflections(word: str) -> frozenset[str]:
     if not (word.isalpha() and word.isascii()):
         return frozenset([word])
     if find_spec("lemminflect") is None:
-        raise pc.InputError("Inflections need lemminflect. Run `pip install 'pccore[language]'`, or turn them off.")
+        raise pc.InputError("Inflections need lemminflect. In pccore's clone, run `pip install '.[language]'`.")
     import lemminflect
 
     found = lemminflect.getAllInflections(word)

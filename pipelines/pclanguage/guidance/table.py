@@ -37,7 +37,7 @@ def edge_sums(values: Tensor, scales: Tensor, masses: Tensor, targets: Tensor, e
         return plain_edge_sums(values, scales, masses, targets, edges)
     found = torch.zeros_like(values), torch.empty_like(scales)
     arrays = (tensor.contiguous().numpy() for tensor in (values, scales, masses, targets, edges, *found))
-    _edge_sums(*arrays, torch.finfo(values.dtype).tiny)
+    _edge_sums(*arrays, torch.finfo(values.dtype).tiny)  # type: ignore[call-arg, arg-type]
     return found
 
 
