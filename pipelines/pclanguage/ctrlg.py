@@ -15,10 +15,10 @@ from torch import Tensor
 
 import pccore as pc
 from pclanguage import models
+from pclanguage.folders import RECORD, require_replaceable
 from pclanguage.run import Distilled, distilled_from, load_run
 
 WEIGHTS, CONFIG = "model.safetensors", "config.json"
-OURS = "_pccore.json"  # The checkpoint itself does not say whose tokens it models.
 STAMP = {"format": "pclanguage-export", "version": 1}
 # Ctrl-G subtracts logarithms, so a probability of zero would give it NaN.
 LEAST_TRANSITION, LEAST_PROBABILITY = 1e-15, 1e-30
@@ -29,7 +29,7 @@ def export_ctrlg(
 ) -> None:
     """Write a folder for Ctrl-G's `HMM.from_pretrained`."""
     out = Path(out).expanduser()
-    pc.require_free(out, overwrite)
+    require_replaceable(out, overwrite, str(STAMP["format"]), "an exported HMM")
     run = load_run(run).to("cpu", torch.float32)
     beta = torch.empty(run.states, run.vocabulary).copy_(run.emissions.T)
     tensors = {
@@ -39,7 +39,8 @@ def export_ctrlg(
     }
     texts = {
         CONFIG: {"hidden_states": run.states, "vocab_size": run.vocabulary, "eos_token_id": run.eos},
-        OURS: STAMP | {"language_model": run.language_model, "fingerprint": run.fingerprint},
+        # The checkpoint itself does not say whose tokens it models.
+        RECORD: STAMP | {"language_model": run.language_model, "fingerprint": run.fingerprint},
     }
     with pc.atomic_path(out, overwrite) as folder:
         folder.mkdir()
@@ -62,7 +63,7 @@ def import_ctrlg(
     path = Path(checkpoint).expanduser()
     file = path / WEIGHTS if path.is_dir() else path
     initial, transitions, emissions = _probabilities(_tensors(file), file)
-    config, ours = (_settings(file.with_name(name)) if file.name == WEIGHTS else {} for name in (CONFIG, OURS))
+    config, ours = (_settings(file.with_name(name)) if file.name == WEIGHTS else {} for name in (CONFIG, RECORD))
     if lm is None and not isinstance(lm := ours.get("language_model"), str):
         raise pc.InputError(f"{path} does not say which language model it was made for. Name it with --lm (lm=).")
     model = lm if isinstance(lm, models.LanguageModel) else models.load_language_model(lm, device="cpu")

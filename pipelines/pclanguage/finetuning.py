@@ -18,10 +18,10 @@ from torch import Tensor, nn
 
 import pccore as pc
 from pclanguage import models, texts
+from pclanguage.folders import RECORD, require_replaceable
 from pclanguage.layers import centred, fuse_activations, warn_if_emulated
 from pclanguage.resuming import restored, snapshot, unfinished
 
-RECORD = "_pccore.json"  # A folder with this file is one that pccore may replace.
 STAMP = {"format": "pclanguage-model", "version": 1}
 ROW_TOKENS = 96
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.05, 256
@@ -74,9 +74,7 @@ def finetune(
         if not 0 < value < math.inf:
             raise pc.InputError(f"`{setting}` must be a number above 0; got {value!r}.")
     place, precision, name = pc.usable_device(device), models.dtype_of(dtype), models.full_name(lm)
-    pc.require_free(out := Path(out).expanduser(), overwrite)
-    if (out / RECORD).exists() and not (out / "config.json").exists():
-        raise pc.InputError(f"{out} is a folder that is not a fine-tuned model, so it is kept. Choose another name.")
+    require_replaceable(out := Path(out).expanduser(), overwrite, str(STAMP["format"]), "a fine-tuned model")
     lines = _read(sentences, concepts, tidy)
     model, tokenizer = models.pretrained(name, torch.float32)
     rng = np.random.default_rng(seed)

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 import pccore as pc
+from pclanguage.folders import require_replaceable
 
 ABOUT = "language.json"  # Written last.
 EPOCHS = "epochs"
@@ -100,8 +101,10 @@ def is_run(folder: Path) -> bool:
 
 def require_free_run(folder: Path, overwrite: bool) -> None:
     """Refuse a place that `Distilled.save` would not write."""
-    if not (overwrite and is_run(folder)):
-        pc.require_free(folder / ABOUT if is_run(folder) else folder, overwrite)
+    if is_run(folder):
+        pc.require_free(folder / ABOUT, overwrite)
+    else:
+        require_replaceable(folder, overwrite, str(STAMP["format"]), "an HMM's run")
 
 
 def load_run(path: str | os.PathLike[str] | Distilled, device: str | torch.device | None = None) -> Distilled:

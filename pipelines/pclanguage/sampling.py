@@ -180,8 +180,8 @@ def _goes_on(plan: Samples, overwrite: bool) -> bool:
             for key, name in SETTINGS.items()
             if (old := getattr(earlier, key)) != (new := getattr(plan, key))
         ]
-        if len(plan) < len(earlier) and (earlier.real_tokens is not None or _reaches_past(earlier, plan)):
-            changes.append(f"the count was {len(earlier):,}, and is now {len(plan):,}")
+        if len(plan) < len(earlier) and len(plan) < (least := _least_count(earlier)):
+            changes.append(f"the count is now {len(plan):,}, and it takes {least:,} to keep every shard")
         if changes:
             raise pc.InputError(
                 f"{plan.path} holds other samples: {'; '.join(changes)}. Repeat the first command, "
@@ -194,7 +194,7 @@ def _goes_on(plan: Samples, overwrite: bool) -> bool:
     return True
 
 
-def _reaches_past(earlier: Samples, plan: Samples) -> bool:
+def _least_count(earlier: Samples) -> int:
     """A stopped run may be given a lower count, if that loses no shard."""
-    kept = len(plan) // plan.shard_size
-    return any(int(file.stem[7:]) >= kept for file in earlier.path.glob("tokens-[0-9]*[0-9].arrow"))
+    shards = max((int(file.stem[7:]) + 1 for file in earlier.path.glob("tokens-[0-9]*[0-9].arrow")), default=0)
+    return len(earlier) if earlier.real_tokens is not None else min(shards * earlier.shard_size, len(earlier))

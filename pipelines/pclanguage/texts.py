@@ -54,6 +54,9 @@ def _lines(path: Source) -> dict[int, str]:
 def read_pairs(concepts: Source, sentences: Source) -> dict[int, tuple[list[str], str]]:
     """From two files whose lines match: the concepts and the sentence, by the sentence's line number."""
     left, right = read_lines(concepts), read_lines(sentences)
+    sizes = {len(split_lines(read_text(path))) for path in (concepts, sentences)}
+    if len(sizes) == 1 and len(left) == len(right) and (odd := left.keys() ^ right.keys()):
+        raise pc.InputError(f"Line {min(odd)} is blank in only one of {concepts} and {sentences}. Make them match.")
     if len(left) != len(right):
         raise pc.InputError(
             f"{concepts} has {len(left):,} lines and {sentences} has {len(right):,}, blank ones aside. "
@@ -63,7 +66,8 @@ def read_pairs(concepts: Source, sentences: Source) -> dict[int, tuple[list[str]
 
 
 def split_concepts(line: str) -> list[str]:
-    return re.findall(r"[^\s,;#]+", line)
+    """Without a spreadsheet's quotes, or CommonGen's marks for nouns and verbs."""
+    return [re.sub("_[NV]$", "", word) for word in re.findall(r'[^\s,;#"]+', line)]
 
 
 def concept_prompt(concepts: list[str]) -> str:

@@ -131,7 +131,7 @@ def test_spans_point_at_the_keywords():
         (lambda: words("\ud800"), "not valid Unicode"),
         (lambda: words("a", case="upper"), "exact, capital, any"),
         (lambda: words("a") & "b", "not a constraint"),
-        (lambda: pl.word_count(3, 2), "`most` must be a whole number of 3"),
+        (lambda: pl.word_count(3, 2), "`max_words` must be a whole number of 3"),
         (lambda: pl.infill("a"), "no gap"),
         (lambda: pl.regex("(a"), "not a regular expression"),
         (lambda: pl.regex(r"a\b"), "use keywords"),
@@ -164,3 +164,31 @@ def test_an_automaton_past_the_limit_is_refused(constraint, monkeypatch):
 def test_pythons_and_is_refused():
     with pytest.raises(TypeError, match="would drop one"):
         _ = words("a") and words("b")
+
+
+@pytest.mark.parametrize(
+    ("word", "text"),
+    [
+        ("don't", "I don\u2019t"),
+        ("don\u2019t", "I don't"),
+        ("text", "texting"),
+        ("app", "apps"),
+        ("e-mail", "e-mails"),
+        ("café", "cafés"),
+        ("dogs", "a dog"),
+    ],
+)
+def test_a_ban_covers_the_forms_that_people_write(word, text):
+    assert not pl.ban(word).holds(text) and pl.ban(word).holds("another word")
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: pl.ban("cat", "dog"), lambda: pl.keywords("a", "b", "c"), lambda: pl.ban(["cat|dog"])]
+)
+def test_words_are_never_silently_dropped(make):
+    with pytest.raises(pc.InputError, match="list"):
+        make()
+
+
+def test_a_gap_is_three_underscores_or_more():
+    assert pl.infill("The ______ ran___") == pl.infill(["The ", " ran", ""])

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from toy_language import toy_run
 
 import pccore as pc
 import pclanguage as pl
@@ -122,3 +123,11 @@ def test_a_damaged_run_is_refused(change, logs, tiny_lm, tmp_path):
     about.write_text(json.dumps(json.loads(about.read_text()) | change))
     with pytest.raises(pc.InputError, match="damaged"):
         pl.load_run(tmp_path / "run")
+
+
+def test_force_does_not_replace_a_folder_of_another_kind(tiny_lm, tmp_path):
+    (tmp_path / "_pccore.json").write_text('{"format": "pclanguage-model"}')
+    run = toy_run(tiny_lm)
+    for write in lambda: pl.export_ctrlg(run, tmp_path, overwrite=True), lambda: run.save(tmp_path, overwrite=True):
+        with pytest.raises(pc.InputError, match="so it is kept"):
+            write()

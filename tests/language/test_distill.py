@@ -207,7 +207,7 @@ def test_other_options_are_refused_unless_forced(samples, made, tmp_path):
         ({"states": 1}, "`states` must be"),
         ({"states": 10**7}, "GB of memory on this machine"),
         ({"held_out": 500}, "leaves none"),
-        ({"step": 2}, "A step must be"),
+        ({"step": 2}, "`step` must be"),
         ({"smoothing": 0}, "`smoothing` must be"),
         ({"smoothing": float("nan")}, "`smoothing` must be"),
         ({"dtype": "int8"}, "The dtype is"),

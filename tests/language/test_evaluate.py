@@ -232,3 +232,15 @@ def test_bad_options_are_refused(run, tmp_path, capsys, options, message):
     (tmp_path / "short.txt").write_text("A dog.\n")
     assert main(f"language evaluate task.json {options}".replace("RUN", str(run)).split()) == 2
     assert message in capsys.readouterr().err
+
+
+def test_concepts_as_a_spreadsheet_saves_them(tmp_path):
+    (sentences := tmp_path / "s.txt").write_text("A dog catches.\n\nA bird flies.\n")
+    (concepts := tmp_path / "c.csv").write_text('"dog,catch"\n\nbird_N#fly_V\n')
+    task = pl.read_task(sentences, concepts=concepts)
+    assert [item.keywords for item in task.items] == [("dog", "catch"), ("bird", "fly")]
+    with pytest.raises(pc.InputError, match="is a table"):
+        pl.read_task(concepts)
+    concepts.write_text("dog catch\nbird fly\n\n")
+    with pytest.raises(pc.InputError, match="Line 2 is blank in only one"):
+        pl.read_task(sentences, concepts=concepts)

@@ -85,10 +85,10 @@ def test_a_searchs_score_is_the_models_given_the_constraint_or_the_guided_one(ge
     constraint, settings = words("dog"), {"beams": 3, "max_tokens": 5, "exact": True}
     (answer,) = generator.generate([constraint], **settings)
     best = answer.candidates[0]
-    assert best.score == pytest.approx(best.log_prob - answer.log_probability, abs=1e-3)
+    start = generator.start(pl.Request(constraint), Settings(**settings))
+    assert best.score == pytest.approx(best.log_prob - float(start.guide.log_probability(start.rows)), abs=1e-3)
 
     best = generator.generate([constraint], renormalise=True, **settings)[0].candidates[0]
-    start = generator.start(pl.Request(constraint), Settings(**settings))
     rows, total, place = start.rows, 0, torch.zeros(1, dtype=torch.long, device=generator.device)
     for token, log_probs in zip(best.tokens, log_probs_of(generator.lm, best.tokens), strict=True):
         total += float(start.guide.scores(rows, log_probs[None])[0, token])
@@ -136,7 +136,8 @@ def test_probability_is_the_hmms(generator, run):
         belief = (belief * run.emissions[token]) @ run.transitions.double()
     valid = [bool(piece) and piece.decode(errors="ignore").encode() == piece for piece in lm.token_bytes]
     passing = [own and constraint.holds("A dog" + lm.decode([token])) for token, own in enumerate(valid)]
-    expected = float((run.emissions[passing].double() @ belief).sum() / belief.sum())
+    chances = run.emissions.double() @ belief
+    expected = float(chances[passing].sum() / (chances[valid].sum() + chances[lm.eos]))
     assert generator.probability(constraint, "A dog", max_tokens=1) == pytest.approx(expected, rel=1e-4)
     assert generator.probability(pl.ban("dog", False), "A dog ran") == 0
 
@@ -225,3 +226,20 @@ def test_ctrlg_7_a_keyword_that_begins_the_suffix_is_kept(generator):
     constraint = (words("dog") + pl.regex(" dog ran")) & pl.word_count(3, 3)
     text = generator.text(constraint, max_tokens=10, beams=4)
     assert re.search(r"[dD]og\S* dog ran$", text)
+
+
+def test_a_long_prompt_and_a_long_text_do_not_share_a_batch(generator):
+    requests = [pl.Request(words("dog"), prompt="é" * 55, max_tokens=6), pl.Request(words("cat"), max_tokens=60)]
+    assert len(generator.lm.encode(requests[0].prompt)) + 60 > generator.lm.context
+    never_ends = {"min_tokens": 6, "beams": 1}
+    batches, run = [], generator._run
+    generator._run = lambda searches, contexts: (batches.append(len(contexts)), run(searches, contexts))
+    assert all(answer.satisfied for answer in generator.generate(requests, **never_ends)) and batches == [1, 1]
+    generator.generate(4 * requests[:1], beams=32)
+    assert max(batches[2:]) * 32 * 110 <= 1024 * 48 and (generator.device.type != "cpu" or max(batches) == 1)
+
+
+@pytest.mark.parametrize("prefix", ["", "A cat", "A cat "])
+def test_a_constraint_and_its_opposite_share_all_the_probability(generator, prefix):
+    both = [generator.probability(wanted, prefix, max_tokens=6) for wanted in (words("the"), ~words("the"))]
+    assert sum(both) == pytest.approx(1, abs=1e-4) and min(both) > 0

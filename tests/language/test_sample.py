@@ -138,7 +138,7 @@ def test_a_damaged_shard_is_refused_and_then_mended(tiny_lm, tmp_path, damage):
 def test_other_samples_are_replaced_only_on_request(make_tiny_model, tmp_path):
     model, out = make_tiny_model(tmp_path / "model"), tmp_path / "s"
     first = all_tokens(pl.sample(model, 40, out, **SMALL))
-    with pytest.raises(pc.InputError, match="the seed was 0, and is now 1; the count was 40, and is now 20"):
+    with pytest.raises(pc.InputError, match="the seed was 0, and is now 1; the count is now 20, and it takes 40"):
         pl.sample(model, 20, out, seed=1, **SMALL)
     with pytest.raises(pc.InputError, match="its weights"):
         pl.sample(make_tiny_model(model, seed=1), 40, out, **SMALL)

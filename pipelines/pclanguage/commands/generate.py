@@ -88,7 +88,7 @@ def generate(
         max_words=max_words,
         regex=regex,
         suffix=suffix,
-        infill=None if infill is None else infill.split("___"),
+        infill=infill,
         prefix=prefix,
         prompt=prompt,
     )

@@ -99,9 +99,10 @@ def ends_with(text: str) -> Constraint:
 
 def infill(fragments: Iterable[str]) -> Constraint:
     """These fragments, with some text in each gap between them. An empty first or last one leaves that end open."""
-    parts = [fragments] if isinstance(fragments, str) or not isinstance(fragments, Iterable) else list(fragments)
+    given = re.split("_{3,}", fragments) if isinstance(fragments, str) else fragments
+    parts = list(given) if isinstance(given, Iterable) else []
     if len(parts) < 2:
-        raise pc.InputError(f"{fragments!r} has no gap to fill. Give a list of two or more fragments.")
+        raise pc.InputError(f"{fragments!r} has no gap to fill. Mark each with ___, or give two or more fragments.")
     return Pattern("(?s)" + r"\s*\S.*".join(re.escape(require_text(part, "A fragment")) for part in parts))
 
 

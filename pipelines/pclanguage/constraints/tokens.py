@@ -47,7 +47,9 @@ class TokenAutomaton:
     def feasible(self, max_tokens: int, min_tokens: int = 0) -> np.ndarray:
         """[tokens left, state]: whether the text can still be accepted. One that never can is refused."""
         if self.least is None:
-            raise Impossible("No text meets this constraint, at any length. Remove the parts that contradict.")
+            raise Impossible(
+                "No text meets this constraint, at any length. Remove the parts that contradict each other, or the prefix."
+            )
         if self.least > max_tokens:
             raise Impossible(
                 f"This constraint needs at least {self.least} tokens, and max_tokens is {max_tokens}. "

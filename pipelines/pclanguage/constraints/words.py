@@ -17,6 +17,7 @@ from pclanguage.constraints.paths import EVERY, Paths, Ranges, outside, ranges_o
 # What words are made of. A character's first byte decides, so that boundaries cost few states. Beyond ASCII these
 # are the alphabets and Hangul; Chinese and Japanese, which have no spaces, are left out with the symbols.
 LETTERS: Ranges = ((0x30, 0x39), (0x41, 0x5A), (0x5F, 0x5F), (0x61, 0x7A), (0xC0, 0x1FFF), (0xA000, 0xD7FF))
+APOSTROPHES = "'\u2019"
 GAP = " \t\n\r"
 SPACES = ranges_of(filter(str.isspace, map(chr, range(0x3001))))
 CASES = ("exact", "capital", "any")
@@ -40,7 +41,7 @@ class Words(Constraint):
         return found[1:]
 
     def _find(self, form: str, text: str, start: int) -> Span | None:
-        if form.isascii() and form.split()[0].lower() not in text.lower():
+        if form.isascii() and form.split()[0].split("'")[0].lower() not in text.lower():
             return None
         pattern = "".join(f"[{re.escape(choice)}]" + "+" * (choice == GAP) for choice in self._spelt(form))
         for match in re.compile(f"(?=({pattern}))").finditer(text, start):
@@ -81,6 +82,7 @@ class Words(Constraint):
         for place, own in enumerate(form):
             cased = {own.lower(), own.upper(), own.title()} if self.case == "any" else {own}
             cased |= {own.title()} if self.case == "capital" and not place else {own}
+            cased |= set(APOSTROPHES) if own in APOSTROPHES else {own}
             alike = [other for other in cased if len(other) == 1 and self._is_letter(other) == self._is_letter(own)]
             choices.append(GAP if own == " " else "".join(sorted(alike)))
         return choices
@@ -130,6 +132,7 @@ def keywords(
 
     `case` is "exact", "capital" (as written, or with a capital first) or "any".
     """
+    _require_flags(inflect, ordered)
     if case not in CASES:
         raise pc.InputError(f"The case is {case!r}. Use one of {', '.join(CASES)}.")
     given = [[_phrase(form) for form in _listed(clause)] for clause in _listed(words)]
@@ -152,14 +155,16 @@ def phrase(text: str, *, case: str = "capital") -> Constraint:
 
 def ban(words: Clause, inflect: bool = True, *, case: str = "any") -> Constraint:
     """None of these words or phrases."""
-    banned = _listed(words)
-    return ~keywords([banned], inflect, case=case) if banned else anything()
+    _require_flags(inflect)
+    banned = [_phrase(word) for word in _listed(words)]
+    forms = [form for word in banned for form in (_banned_forms(word) if inflect else [word])]
+    return ~keywords([forms], inflect=False, case=case) if banned else anything()
 
 
 def word_count(least: int = 0, most: int | None = None) -> Constraint:
     """From `least` to `most` words, which white space parts."""
-    pc.require_counts(least=(-1 if least is None else least, 0))
-    pc.require_counts(most=(most, least))
+    pc.require_counts(min_words=(-1 if least is None else least, 0))
+    pc.require_counts(max_words=(most, least))
     return WordCount(least, most)
 
 
@@ -179,6 +184,30 @@ def inflections(word: str) -> frozenset[str]:
     return frozenset([word, *(form for forms in found.values() for form in forms)])
 
 
+def _banned_forms(word: str) -> set[str]:
+    """More than its inflections, since a ban that leaks is the worse mistake. Any word may be made a verb."""
+    start, hyphen, last = word.rpartition("-")
+    if not last.isalpha():
+        return {word}
+    forms = set(inflections(last))
+    import lemminflect
+
+    if not lemminflect.getAllInflections(last):
+        lemmas = {lemma for found in lemminflect.getAllLemmas(last).values() for lemma in found}
+        if lemmas:
+            return {word, *(start + hyphen + form for lemma in lemmas for form in inflections(lemma))}
+        forms |= {f"{last}s"} if len(last) > 2 else set()
+    if len(last) > 3 and last.isascii() and "VBG" not in lemminflect.getAllInflections(last):
+        forms.update(*lemminflect.getAllInflectionsOOV(last, "VERB").values())
+    return {start + hyphen + form for form in forms}
+
+
+def _require_flags(*flags: object) -> None:
+    for flag in flags:
+        if not isinstance(flag, bool):
+            raise pc.InputError(f"{flag!r:.60} stands where True or False belongs. Put several words in one list.")
+
+
 def _listed(words: object) -> Sequence:
     if isinstance(words, dict | bytes) or not isinstance(words, Iterable):
         raise pc.InputError(f"{words!r} is not a word or a list of words. Put each word in quotes.")
@@ -188,4 +217,6 @@ def _listed(words: object) -> Sequence:
 def _phrase(text: str) -> str:
     if not (form := " ".join(require_text(text, "A keyword").split())):
         raise pc.InputError("A keyword is empty. Remove it.")
+    if re.search(r"[^\W\d][,|][^\W\d]", form):
+        raise pc.InputError(f"{form!r} looks like several words. Give them as a list, or use a regular expression.")
     return form

@@ -50,6 +50,8 @@ def language_em(
     """Large steps on small batches forget, which keeps EM from fitting noise. The last ones remember half an epoch."""
     if not 1e-3 <= smoothing <= 1e3:
         raise pc.InputError(f"`smoothing` must be from 0.001 to 1000; got {smoothing}.")
+    if not 0 < step <= 1:
+        raise pc.InputError(f"`step` must be above 0 and at most 1; got {step}.")
     rows = fresh or len(tokens)
     batch_size = batch_size or max(64, min(rows // 32, 16 * states))
     last = min(step, 2 * batch_size / rows)
@@ -58,7 +60,7 @@ def language_em(
     prior[samples.eos] = 0
     return LanguageEM(
         batch_size=batch_size,
-        step=last if epochs == 1 and step <= 1 else step,
+        step=last if epochs == 1 else step,
         final_step=last,
         pseudocount=TRANSITIONS * smoothing,
         leaf_pseudocount=0,

@@ -17,7 +17,8 @@ from pclanguage.constraints.words import keywords
 from pclanguage.evaluation.figures import plot_epochs, plot_weights
 from pclanguage.evaluation.scores import score_texts
 from pclanguage.evaluation.tasks import Item, Task
-from pclanguage.finetuning import RECORD, is_supervised
+from pclanguage.finetuning import is_supervised
+from pclanguage.folders import RECORD, require_replaceable
 from pclanguage.generation.batches import generate_all
 from pclanguage.generation.requests import Request, Settings
 from pclanguage.run import load_run
@@ -26,6 +27,7 @@ from pclanguage.texts import Source, concept_prompt
 STAMP = {"format": "pclanguage-report", "version": 1}
 BASELINES = ("mask", "none")
 SUPERVISED_WEIGHT = 0.3  # The thesis's.
+_INSTEAD = {"count": "`task.subset(count)`", "weight": "`weights`", "guidance": "`baselines`"}
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,10 @@ def evaluate(
     first; `finetune` records which models are. With `out`, the texts and figures go in that folder, and the same call
     goes on from where it was stopped.
     """
+    if not isinstance(task, Task):
+        raise pc.InputError(f"{task!r:.80} is not a task. Make one with `read_task`.")
+    for key in options.keys() & _INSTEAD:
+        raise pc.InputError(f"`evaluate` does not take `{key}`. Use {_INSTEAD[key]}.")
     run = Path(run).expanduser()
     own = load_run(run).language_model
     name = models.full_name(lm or own)
@@ -66,9 +72,7 @@ def evaluate(
     settings = Settings.of({key: value for key, value in options.items() if key in Settings.__dataclass_fields__})
     done = None
     if out is not None:
-        pc.require_free(out := Path(out).expanduser(), overwrite)
-        if out.is_dir() and any(out.iterdir()) and not (out / "scores.json").is_file():
-            raise pc.InputError(f"{out} is a folder that is not a report, so it is kept. Choose another name.")
+        require_replaceable(out := Path(out).expanduser(), overwrite, str(STAMP["format"]), "a report")
         done = out.with_name(f".{out.name}.blocks")
 
     rows, answers = [], {}
@@ -138,7 +142,7 @@ def _request(item: Item, ordered: bool, supervised: bool, guidance: str) -> Requ
 def _scored(task: Task, answers: list[dict[str, Any]]) -> dict[str, Any]:
     """An item that was refused counts as an empty text."""
     log_probs = [answer["candidates"][0]["log_prob"] for answer in answers if answer["candidates"]]
-    return asdict(score_texts(task, [answer["text"] or "" for answer in answers])) | {
+    return asdict(score_texts(task, [answer["text"] for answer in answers])) | {
         "log_prob": sum(log_probs) / len(log_probs) if log_probs else None,
         "errors": len(answers) - len(log_probs),
     }

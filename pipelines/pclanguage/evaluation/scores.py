@@ -26,12 +26,12 @@ class Scores:
     keyword_position: float | None  # Of the keywords found, from 0 at a text's start to 1 at its end.
 
 
-def score_texts(task: Task, texts: Sequence[str]) -> Scores:
-    """One text for each item of the task, in its order."""
+def score_texts(task: Task, texts: Sequence[str | None]) -> Scores:
+    """One text for each item of the task, in its order. None counts as an empty one."""
     if len(texts) != len(task):
         raise pc.InputError(f"There are {len(texts):,} texts for {len(task):,} sets of keywords. Give one for each.")
-    covered, passed, positions = [], [], []
-    for item, text in zip(task.items, texts, strict=True):
+    covered, passed, positions, given = [], [], [], [text or "" for text in texts]
+    for item, text in zip(task.items, given, strict=True):
         words = _words(text)
         found = [_places(keyword, words, task.ordered) for keyword in item.keywords]
         covered.append(fmean(map(bool, found)))
@@ -39,12 +39,12 @@ def score_texts(task: Task, texts: Sequence[str]) -> Scores:
         positions += [(places[0].start + 0.5) / len(words) for places in found if places]
     references = [item.references for item in task.items]
     return Scores(
-        bleu_4=bleu(texts, references),
-        rouge_l=rouge_l(texts, references),
-        cider=cider(texts, references),
+        bleu_4=bleu(given, references),
+        rouge_l=rouge_l(given, references),
+        cider=cider(given, references),
         coverage=100 * fmean(covered),
         success=100 * fmean(passed),
-        words=fmean(len(text.split()) for text in texts),
+        words=fmean(len(text.split()) for text in given),
         keyword_position=fmean(positions) if positions else None,
     )
 

@@ -61,6 +61,8 @@ def read_task(
         raise pc.InputError(f"{path} is JSON, which holds its own concepts. Leave out {concepts}.")
     if is_json:
         return _grouped((pair for place, row in _rows(text, path) for pair in _pairs(row, place)), ordered, path)
+    if Path(path).name.lower().removesuffix(".gz").endswith((".csv", ".tsv")):
+        raise pc.InputError(f"{path} is a table. Give its sentences as a text file, and its concepts with --concepts.")
     if concepts:
         return _grouped(texts.read_pairs(concepts, path).values(), ordered, concepts)
     pc.require_counts(keywords=(keywords, 1))
@@ -126,7 +128,7 @@ def _pairs(row: Any, place: str) -> Iterator[tuple[list[str], str, str]]:
     fields = {key.strip().lower(): value for key, value in row.items()} if isinstance(row, dict) else {}
     words = _first(fields, "concepts", "keywords", "concept_set")
     if isinstance(words, str):
-        words = [re.sub("_[NV]$", "", word) for word in texts.split_concepts(words)]
+        words = texts.split_concepts(words)
     sentences = _first(fields, "references", "scene", "target")
     sentences = [sentences] if isinstance(sentences, str) else sentences
     for name, values, example in (("concepts", words, '["dog", "run"]'), ("target", sentences, '"A dog runs."')):

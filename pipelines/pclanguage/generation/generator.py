@@ -25,6 +25,7 @@ from pclanguage.models import DType, LanguageModel, load_language_model
 from pclanguage.run import Distilled, load_run
 
 ROWS = {"cpu": 128, "cuda": 1024}
+CACHED_TOKENS = 48  # For each of those rows. Longer rows make smaller batches.
 Model = str | os.PathLike[str] | LanguageModel
 
 
@@ -60,6 +61,8 @@ class Generator:
         distilled = None if run is None else load_run(run)
         if (name := lm or (distilled.language_model if distilled else None)) is None:
             raise pc.InputError("There is no run and no language model. Give at least one of them.")
+        if not lm and os.path.isabs(name := str(name)) and not os.path.isdir(name):
+            raise pc.InputError(f"The run's language model was in {name}, which is gone. Name it with --lm (lm=).")
         self.lm = load_language_model(name, device=device, dtype=dtype)
         self.device = self.lm.device
         self.ranker = load_language_model(ranker, device=device, dtype=dtype) if ranker else None
@@ -95,9 +98,13 @@ class Generator:
             request = given if isinstance(given, Request) else Request(given)
             request = replace(request, id=place) if request.id is None else request
             try:
-                batch.append((request, self.start(request, chosen)))
+                entry: tuple[Request, Start | str] = request, self.start(request, chosen)
             except pc.InputError as error:
-                batch.append((request, str(error)))
+                entry = request, str(error)
+            if not self._fit([start for _, start in (*batch, entry) if isinstance(start, Start)], chosen):
+                yield from self._answers(batch, chosen)
+                batch = []
+            batch.append(entry)
             held = sum(guide.nbytes for guide in {start.guide for _, start in batch if isinstance(start, Start)})
             if len(batch) * chosen.rows >= ROWS[self.device.type] or held > self.guides.limit // 2:
                 yield from self._answers(batch, chosen)
@@ -107,13 +114,15 @@ class Generator:
     def probability(self, constraint: Constraint, prefix: str = "", *, max_tokens: int = 32) -> float:
         """P(constraint | prefix) under the HMM, whose text ends at EOS, or after `max_tokens` more tokens."""
         self.require_hmm("hmm")
+        request, settings = (
+            Request(constraint, prefix=prefix),
+            Settings(max_tokens=max_tokens, min_tokens=0, exact=True),
+        )
         try:
-            start = self.start(
-                Request(constraint, prefix=prefix), Settings(max_tokens=max_tokens, min_tokens=0, exact=True)
-            )
+            start = self.start(request, settings)
         except Impossible:
             return 0.0
-        return math.exp(_log_probability(start) or 0.0)
+        return math.exp(self._log_probability(request, start, settings) or 0.0)
 
     def require_hmm(self, guidance: str) -> None:
         if guidance == "hmm" and self.guides.hmm is None:
@@ -148,6 +157,22 @@ class Generator:
             tolerance=settings.tolerance,
         )
         return Start(guide, guide.start(tokens), context + tokens, data)
+
+    def _fit(self, starts: list[Start], settings: Settings) -> bool:
+        """In one batch, whose rows are all padded to the longest, and take that much of the model's cache."""
+        length = max((len(start.context) for start in starts), default=0)
+        length += max((start.guide.max_tokens for start in starts), default=0)
+        tokens = len(starts) * settings.rows * length
+        return length <= (self.lm.context or length) and tokens <= ROWS[self.device.type] * CACHED_TOKENS
+
+    def _log_probability(self, request: Request, start: Start, settings: Settings) -> float | None:
+        """Given what any answer would meet: it is UTF-8, and keeps the last space of the prompt or prefix."""
+        if not isinstance(start.guide, Guide):
+            return None
+        free = self.start(replace(request, constraint=anything(), min_tokens=0), settings)
+        assert isinstance(free.guide, Guide)
+        found = start.guide.log_probability(start.rows) - free.guide.log_probability(free.rows)
+        return float(found.nan_to_num(-math.inf, 0, -math.inf).clamp(max=0))
 
     def _answers(self, batch: list[tuple[Request, Start | str]], settings: Settings) -> Iterator[Generated]:
         ready = [(request, start) for request, start in batch if isinstance(start, Start)]
@@ -195,13 +220,8 @@ class Generator:
         spans = [request.constraint.spans(candidate.text) for candidate in candidates]
         if not spans or (None in spans and settings.guidance != "none"):
             return Generated(request.id, error="The search found no text that passes the check. Please report this.")
-        return Generated(
-            request.id, tuple(candidates), tuple(spans[0] or ()), spans[0] is not None, _log_probability(start)
-        )
-
-
-def _log_probability(start: Start) -> float | None:
-    return float(start.guide.log_probability(start.rows)) if isinstance(start.guide, Guide) else None
+        log_probability = self._log_probability(request, start, settings)
+        return Generated(request.id, tuple(candidates), tuple(spans[0] or ()), spans[0] is not None, log_probability)
 
 
 @torch.no_grad()

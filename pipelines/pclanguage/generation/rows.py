@@ -14,7 +14,7 @@ from pclanguage.constraints.logic import Constraint, all_of, any_of, anything
 from pclanguage.constraints.patterns import ends_with, infill, regex, starts_with
 from pclanguage.constraints.words import ban, keywords, word_count
 from pclanguage.generation.requests import Generated, Request
-from pclanguage.texts import Source, read_text
+from pclanguage.texts import Source, read_text, split_lines
 
 MOST_DEPTH = 32
 REQUEST = ("id", "prompt", "prefix", "max_tokens", "min_tokens")
@@ -28,7 +28,7 @@ def read_requests(path: Source, shared: Mapping[str, Any] | None = None) -> list
     """JSON Lines. A row that cannot be read becomes an answer with an error. A row's id defaults to its line."""
     rows: list[Request | Generated] = []
     objects = 0
-    for number, line in enumerate(re.split(r"\r\n?|\n", read_text(path)), 1):
+    for number, line in enumerate(split_lines(read_text(path)), 1):
         if line.strip():
             row: dict[str, Any] = {"id": number}
             try:
@@ -72,7 +72,7 @@ def constraint_from(spec: Mapping[str, Any], depth: int = 0) -> Constraint:
     parts = [
         keywords(_words(spec.get("keywords", []), True), inflect, spec.get("ordered", False), **case),
         keywords(spec.get("phrases", []), False, spec.get("ordered", False), **case),
-        ban(_words(spec.get("ban", []), False), inflect),
+        ban(_words(spec.get("ban", []), False), inflect, **case),
         *(make(spec[key]) for key, make in PATTERNS.items() if key in spec),
         ~inner(spec["not"]) if "not" in spec else anything(),
         inner(spec["constraint"]) if "constraint" in spec else anything(),
