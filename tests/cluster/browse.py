@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import time
 from pathlib import Path
 
 from selenium import webdriver
@@ -13,7 +14,7 @@ from selenium.webdriver.support.wait import WebDriverWait
 url, token, job, picture = sys.argv[1:]
 options = webdriver.ChromeOptions()
 options.binary_location = shutil.which("chromium")
-flags = ["--headless", "--disable-gpu", "--disable-background-networking", "--window-size=1500,2900"]
+flags = ["--headless", "--disable-gpu", "--disable-background-networking", "--window-size=1500,2250"]
 for flag in flags + ["--no-sandbox"] * (os.geteuid() == 0):
     options.add_argument(flag)
 
@@ -23,7 +24,7 @@ with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedrive
     def text():
         return browser.find_element(By.TAG_NAME, "body").text
 
-    def expand(section):
+    def toggle(section):
         browser.find_element(By.XPATH, f"//*[text()='{section}']").click()
 
     browser.get(f"{url}/#/jobs")
@@ -33,10 +34,12 @@ with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedrive
     wait.until(lambda _: job in text())
     browser.get(f"{url}/#/jobs/{job}")
     wait.until(lambda _: "Training" in text())
-    expand("Actor Table")
+    for section in "Task Timeline (beta)", "Cluster status and autoscaler", "Actor Table":
+        toggle(section)
     wait.until(lambda _: "pccore-worker" in text())
     browser.execute_script("window.scrollTo(0, 0)")
+    time.sleep(1)  # The sections slide shut.
     browser.save_screenshot(picture)
-    expand("Task Table")
-    wait.until(lambda _: "flows" in text())
+    toggle("Task Table")
+    wait.until(lambda _: "Actor.evaluate" in text())
     print(text())

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.full
 
 ROOT = Path(__file__).parents[2]
 DASHBOARD, PROMETHEUS = "http://127.0.0.1:8265", "http://127.0.0.1:9090"
-TRAIN = ["train", "it's a; $table.csv", "--config", "options.toml"]
+TRAIN, AWKWARD = ["train", "train.csv", "--config", "options.toml"], "it's a; $table.csv"
 
 
 class Cluster:
@@ -27,11 +27,11 @@ class Cluster:
         (token := self.folder / "token").write_text(secrets.token_hex(32))
         for host in hosts:
             host.environment["RAY_AUTH_TOKEN_PATH"] = str(token)
-            host.run("mount", "-t", "tmpfs", "none", scratch)
+            host.run("sh", "-ec", "mount -t tmpfs none $0; mount --bind . /srv", scratch)
         start = "ray", "start", f"--temp-dir={scratch}/r", "--object-store-memory=200000000", "--num-gpus=0"
         for host in hosts:
-            own = ["--head", "--num-cpus=0"] if host is self.head else [f"--address={self.head.address}:6379"]
-            assert host.start(*start, "--num-cpus=1", *own, log="ray.log").wait(120) == 0
+            own = ["--num-cpus=0", "--head"] if host is self.head else ["--num-cpus=1", "--address=head:6379"]
+            assert host.start(*start, *own, f"--node-ip-address={host.address}", log="ray.log").wait(120) == 0
             eventually(lambda: self.get(f"{DASHBOARD}/api/gcs_healthz")[0] == 200)
 
     def job(self, *words, **variables):
@@ -69,7 +69,8 @@ class Cluster:
 def cluster(tmp_path_factory):
     require_programs("curl", "prometheus", "chromium", "chromedriver")
     folder = tmp_path_factory.mktemp("shared")
-    shutil.copy(ROOT / "datasets/train.csv", folder / TRAIN[1])
+    for name in TRAIN[1], AWKWARD:
+        shutil.copy(ROOT / "datasets/train.csv", folder / name)
     (folder / "options.toml").write_text("states = 4\nepochs = 60\nbatch-size = 20\n")
     # Each host has a folder of its own at this path, which is short enough for Ray's sockets.
     with tempfile.TemporaryDirectory(dir="/tmp") as scratch, Network(folder, "head", "one", "two") as hosts:
@@ -106,7 +107,7 @@ def test_both_transports_agree_with_one_process(cluster):
 def test_a_job_outlives_a_node_and_its_frozen_driver_fires_an_alert(cluster, monkeypatch):
     monkeypatch.chdir(cluster.folder)
     cluster.watch()
-    job = cluster.json("submit", "--", *TRAIN, "--out", "run")["job"]
+    job = cluster.json("submit", "--folder=/srv", "--", *TRAIN, "--out", "run")["job"]
 
     def latest():
         return pc.read_status("run")["latest"] if Path("run/status.json").exists() else {}
@@ -120,13 +121,13 @@ def test_a_job_outlives_a_node_and_its_frozen_driver_fires_an_alert(cluster, mon
     [driver] = [each for each in cluster.head.processes() if "--address=auto" in (each.info["cmdline"] or ())]
     driver.suspend()
     assert cluster.get(f"http://{target['metric']['instance']}/metrics")[0] == 401
-    assert main([*TRAIN, "--out", "alone", "--workers", "1"]) == 0
+    assert main([*TRAIN, "--out", "alone", "--workers", "1"]) == 0  # While the alert becomes due.
     page = cluster.head.run("python", Path(__file__).with_name("browse.py"), DASHBOARD, "token", job, "job.png").stdout
     assert eventually(cluster.firing) == [("PccoreVanished", "run")]
     driver.resume()
 
     assert cluster.job("logs", job, "--follow").returncode == 0
-    assert all(re.search(shown, page) for shown in ("RUNNING", r"pccore-\S*worker-0", "flows", r"Training \(epoch"))
+    assert all(re.search(shown, page) for shown in ("RUNNING", r"pccore-\S*worker-0", "evaluate", r"Training \(epoch"))
     scores = [float(pc.log_prob(pc.load(run), ROOT / "datasets/test.csv").mean()) for run in ("run", "alone")]
     assert scores[0] == pytest.approx(scores[1], rel=1e-5)
     eventually(lambda: cluster.query("ray_pccore_ended_total{run='run'}") and not cluster.firing())
@@ -138,7 +139,7 @@ def test_a_job_outlives_a_node_and_its_frozen_driver_fires_an_alert(cluster, mon
 
 
 def test_a_killed_driver_is_retried_and_a_stopped_job_says_so(cluster):
-    line = ["train", TRAIN[1], "--states=4", "--epochs=100000", "--out=endless"]
+    line = ["train", AWKWARD, "--states=4", "--epochs=100000", "--out=endless"]
     job, status = cluster.json("submit", "--retries=1", "--no-ship", "--", *line)["job"], cluster.folder / "endless"
     first = eventually(lambda: (status / "status.json").exists() and pc.read_status(status)["pid"])
     cluster.head.run("sh", "-c", f"kill -9 {first}")
