@@ -48,7 +48,7 @@ class TokenAutomaton:
         """[tokens left, state]: whether the text can still be accepted. One that never can is refused."""
         if self.least is None:
             raise Impossible(
-                "No text meets this constraint, at any length. Remove the parts that contradict each other, or the prefix."
+                "No text meets this constraint, at any length. Remove what contradicts the rest, or the prefix."
             )
         if self.least > max_tokens:
             raise Impossible(
