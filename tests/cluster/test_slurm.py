@@ -17,7 +17,7 @@ pytestmark = pytest.mark.full
 
 ROOT = Path(__file__).parents[2]
 SCRIPT = ROOT / "cluster/slurm.sbatch"
-TRAIN = ["train", "a table.csv", "--states=4", "--epochs=60", "--batch-size=20"]
+TRAIN = ["train", "a table.csv", "--states=4", "--optimizer=full"]
 
 STAND_INS = {
     # Leaves the step, with its environment, for the node's slurmd.
@@ -68,7 +68,7 @@ def allocation(folder, *words, **stand_ins):
 def test_a_job_that_runs_out_of_time_requeues_itself_and_goes_on(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(ROOT / "datasets/train.csv", TRAIN[1])
-    with allocation(tmp_path, *TRAIN, "--out=run", "--json") as (head, job):
+    with allocation(tmp_path, *TRAIN, "--out=run", "--epochs=1000000") as (head, job):
         eventually(lambda: "Training" in Path("slurm.out").read_text() or job.poll() is not None)
         eventually(lambda: pc.read_status("run")["latest"].get("epoch"))
         asked = head.run("curl", "--silent", "--write-out", "%{http_code}", "http://127.0.0.1:8265/api/jobs/")
@@ -77,11 +77,12 @@ def test_a_job_that_runs_out_of_time_requeues_itself_and_goes_on(tmp_path, monke
         assert len(pc.read_status("run")["latest"]["workers"]) == 2
     Path("requeued").unlink()
 
-    with allocation(tmp_path, *TRAIN, "--out=run", "--json") as (head, job):
+    line = [*TRAIN, f"--epochs={len(pc.RunFolder('run').read_history()) + 20}"]  # So that it ends soon.
+    with allocation(tmp_path, *line, "--out=run", "--json") as (head, job):
         assert job.wait(240) == 0 and not Path("requeued").exists()
 
     assert json.loads(Path("slurm.out").read_text().splitlines()[-1])["resumed_from_step"] > 0
-    assert main([*TRAIN, "--out=alone", "--workers=1"]) == 0
+    assert main([*line, "--out=alone", "--workers=1"]) == 0
     scores = [float(pc.log_prob(pc.load(run), ROOT / "datasets/test.csv").mean()) for run in ("run", "alone")]
     assert scores[0] == pytest.approx(scores[1], rel=1e-5)
     assert not list(Path("home").glob(".pccore-*"))
