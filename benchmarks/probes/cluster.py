@@ -102,9 +102,10 @@ def streaming(folder: str, megabytes: int) -> dict[str, float]:
         os.link(store / "part-000000.arrow", store / f"part-{shard:06}.arrow")
     (store / MANIFEST).write_text(json.dumps(manifest | {"rows": shards * 1024, "shards": manifest["shards"] * shards}))
     with pc.start_workers(2, threads=1, memory=f"{megabytes}MB") as team:
+        idle = max(team.map(lambda _: peak("self"), range(2)))
         seconds = seconds_of(lambda: pc.fit(circuit, store, epochs=1, workers=team))
         workers = max(team.map(lambda _: peak("self"), range(2)))
-    return {"data": shards * rows.nbytes, "worker": workers, "driver": peak("self"), "seconds": seconds}
+    return {"data": shards * rows.nbytes, "idle": idle, "worker": workers, "driver": peak("self"), "seconds": seconds}
 
 
 def recovery(variables: int, transport: str) -> dict[str, float]:

@@ -9,19 +9,24 @@ from benchmarks.settings import Settings
 from benchmarks.tables import SECONDS, SHARE, TIMES, Figure, Row, Table, skipped
 
 MEGABYTES = "{:,.0f} MB"
-ALLOWANCE = 700  # Megabytes. A worker that holds nothing takes about two thirds of that.
+ALLOWANCE = 1400  # Megabytes. With a CUDA build of torch, a worker that holds nothing takes over half of that.
 PATHS = {
     "near": "Driver, on its machine",
     "far": "Driver, through the object store",
     "collective near": "Collective, on one machine",
     "gloo": "Collective, by gloo",
 }
+LINK, GPUS_A_MACHINE = 3125, 8  # Assumed by the cost model: 25 Gbit/s, in megabytes a second.
+
+Parts = dict[str, tuple[float, float]]  # Seconds by the clock, and of the driver's processors.
 
 
 def times(settings: Settings) -> Iterator[Table]:
     variables = 40 if settings.quick else 805
     yield _overhead(variables, *((0.05, 1) if settings.quick else (1.2, 5)))
-    yield _reduction(4 if settings.quick else 400)
+    parts = probe("cluster.reduction", megabytes := 4 if settings.quick else 400, 3)
+    yield _reduction(parts, megabytes)
+    yield _model(parts, megabytes)
     yield _recovery(variables)
 
 
@@ -45,8 +50,7 @@ def _overhead(variables: int, seconds: float, repeats: int) -> Table:
     return Table("Ray's overhead", note, [row])
 
 
-def _reduction(megabytes: int) -> Table:
-    found = probe("cluster.reduction", megabytes, 3)
+def _reduction(found: Parts, megabytes: int) -> Table:
     names = {"put, get and sum": "Put, get and sum", **PATHS, "M-step": "An M-step, on one thread"}
     rows: list[Row] = []
     for way, name in (names | {"calls": "100 empty calls to both workers"}).items():
@@ -58,6 +62,21 @@ def _reduction(megabytes: int) -> Table:
             rows[-1]["Speed-up"] = Figure(gain, TIMES, must=2 if way.endswith("near") else None)
     note = f"Adding up {megabytes} MB of flows from each of two workers, at best. The target is for one machine's ways."
     return Table("Reducing flows", note, rows)
+
+
+def _model(found: Parts, megabytes: int) -> Table:
+    """The formulas are explained in docs/scaling.md."""
+    call, adding, updating = found["calls"][1] / 200, 2 * megabytes / found["far"][0], megabytes / found["M-step"][0]
+    rows: list[Row] = []
+    for flows in 0.5, 64, 900, 11_000:
+        each = call + flows / min(adding, LINK) + flows / LINK / GPUS_A_MACHINE
+        times = {f"Driver, {gpus} GPUs": gpus * each + flows / updating for gpus in (8, 64, 256)}
+        times["Collective, a step"] = 2 * flows / LINK
+        times["Collective, a call to 256"] = 256 * call + 2 * flows / min(adding, LINK)
+        rounded = {name: Figure(float(f"{seconds:.2g}"), "{:,g} s") for name, seconds in times.items()}
+        rows.append({"Flows": f"{flows:,} MB", **rounded})
+    parts = f"c = {1000 * call:.2f} ms, r = {adding:,.0f} MB/s and m = {updating:,.0f} MB/s"
+    return Table("A model of what a cluster adds to a step", f"Not measured, but computed from {parts}.", rows)
 
 
 def _recovery(variables: int) -> Table:
@@ -90,6 +109,7 @@ def _streaming(allowance: int) -> Table:
         found = probe("cluster.streaming", folder, allowance)
     row: Row = {
         "Data": Figure(found["data"] / 1e6, MEGABYTES),
+        "An idle worker": Figure(found["idle"] / 1e6, MEGABYTES),
         "Largest worker": Figure(found["worker"] / 1e6, MEGABYTES, must=allowance, under=True),
         "Driver": Figure(found["driver"] / 1e6, MEGABYTES),
         "Time": Figure(found["seconds"], SECONDS),
