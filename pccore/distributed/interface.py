@@ -96,7 +96,9 @@ class Shards:
 
     def require_covered(self, covered: int, expected: int) -> None:
         if covered != expected:
-            raise WorkerError(f"{self.data.name}: the workers covered {covered} of {expected} rows. Did the data change?")
+            raise WorkerError(
+                f"{self.data.name}: the workers covered {covered} of {expected} rows. Did the data change?"
+            )
 
 
 class Workers(ABC):
