@@ -20,7 +20,7 @@ import pccore as pc
 from pclanguage import models, texts
 from pclanguage.folders import RECORD, require_replaceable
 from pclanguage.layers import centred, fuse_activations, warn_if_emulated
-from pclanguage.resuming import restored, snapshot, unfinished
+from pclanguage.resuming import restored, snapshot
 
 STAMP = {"format": "pclanguage-model", "version": 1}
 ROW_TOKENS = 96
@@ -89,7 +89,8 @@ def finetune(
     settings = {"epochs": epochs, "learning_rate": learning_rate, "batch_size": batch_size, "negatives": negatives}
     settings |= {"tidy": tidy, "seed": seed}
     sources = {"language model": models.stamp_of(name) or name, "text": zlib.crc32(repr(train).encode())}
-    with unfinished(out, settings | sources | {"dtype": str(precision)}, overwrite) as snapshots:
+    recorded = settings | sources | {"dtype": str(precision)}
+    with pc.Unfinished(out, overwrite) as run, run.claim(recorded), pc.Snapshots(run) as snapshots:
         learner.train(batches, learning_rate, negatives, rng, progress, snapshots)
         after = learner.score(held, batch_size)
         count = sum(len(example.tokens) - 1 for batch in batches for example in batch)

@@ -1,32 +1,12 @@
-"""The checkpoint of a fine-tuning, kept in a run folder beside its output until that is whole."""
+"""The checkpoint of a fine-tuning."""
 
-import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
 import pccore as pc
-
-
-@contextmanager
-def unfinished(out: Path, options: dict[str, Any], overwrite: bool) -> Iterator[pc.Snapshots]:
-    """The folder stays only if there is something to go on from."""
-    run, spent = pc.RunFolder(f"{out}.unfinished", options, overwrite), False
-    try:
-        with run.claim({}):
-            try:
-                with pc.Snapshots(run) as snapshots:
-                    yield snapshots
-                spent = True
-            finally:
-                spent = spent or not run.checkpoint.exists()
-    finally:
-        if spent:
-            shutil.rmtree(run.path)
 
 
 def snapshot(
