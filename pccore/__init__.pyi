@@ -83,6 +83,7 @@ from .storage.catalogue import public_datasets as public_datasets
 from .storage.dataset import Dataset as Dataset
 from .storage.dataset import dataset as dataset
 from .storage.dataset import describe_columns as describe_columns
+from .storage.events import checkpointed as checkpointed
 from .storage.figures import save_figure as save_figure
 from .storage.mirror import mirrored as mirrored
 from .storage.model import load as load

@@ -10,7 +10,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.run }} is alive, but has not advanced for 30 minutes."
-          action: Read the job's log. If it hangs, stop the job and submit the same command.
+          action: Read the job's log. If it hangs, stop the job and submit the same command, without any --force.
 
       - alert: PccoreVanished
         # A silent driver's gauges are dropped, so this looks back for the run's latest process.
@@ -21,7 +21,7 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.run }} has stopped reporting, and did not finish."
-          action: See `pccore job status`. If the job failed or is frozen, stop it and submit the same command.
+          action: See `pccore job status`. If the job failed or is frozen, stop it and submit the same command, without any --force.
 
       - alert: PccoreRecoveringInALoop
         # Workers that were made up for, and drivers that were started again.

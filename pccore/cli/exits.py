@@ -10,6 +10,7 @@ from pccore.cli.output import tell
 from pccore.errors import InputError
 
 FAILED, BAD_INPUT, SIGNALLED = 1, 2, 128
+_STOPS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 
 def exit_status(run: Callable[[], object]) -> int:
@@ -46,12 +47,12 @@ def _signals_as_interrupts() -> Iterator[list[signal.Signals]]:
     received: list[signal.Signals] = []
 
     def interrupt(number: int, _frame: object) -> None:
-        if received and number == signal.SIGTERM:
+        if received and number != signal.SIGINT:
             return  # A job's command hears it from Ray and from its parent. The second must not spoil the checkpoint.
         received.append(signal.Signals(number))
         raise KeyboardInterrupt
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    numbers = _STOPS if threading.current_thread() is threading.main_thread() else ()
     former = {n: signal.signal(n, interrupt) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
     try:
         yield received

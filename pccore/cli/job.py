@@ -111,7 +111,7 @@ def logs(
 
 @command(job)
 def stop(name: Name, address: Cluster = None) -> Result:
-    """Stop a job, and wait for its checkpoint. Submitting the same command goes on from there.
+    """Stop a job, and wait for its checkpoint. The same command, without any --force, goes on from there.
 
     \b
     Example:

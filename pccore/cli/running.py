@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -19,6 +20,7 @@ Line = Annotated[list[str], Argument(metavar="-- COMMAND ...", help="A `pccore` 
 Retries = Annotated[int, Option(min=0, metavar="N", help="Times to go on after a failure that is not bad input.")]
 
 READY = "The cluster sees the job's files."
+CHECKPOINT_SECONDS = 110  # Ray allows a stopped job 120.
 PAUSE_SECONDS = 10.0  # For Ray to free the workers of the attempt before.
 
 
@@ -51,7 +53,8 @@ def run(
     words = [*command.names, *["--address=auto"] * ("address" in command.values), *command.arguments]
     for attempt in range(retries + 1):
         status = _attempt(words)
-        if status in (0, BAD_INPUT) or attempt == retries:
+        # Input that a retry refuses was good before, so the cause is the cluster's: it may have shrunk.
+        if status == 0 or (status == BAD_INPUT and not attempt) or attempt == retries:
             break
         tell(f"The command ended with status {status}. Retry {attempt + 1} of {retries} goes on from its checkpoint.")
         time.sleep(PAUSE_SECONDS)
@@ -87,6 +90,8 @@ def _attempt(words: list[str]) -> int:
             status = process.wait()
         except KeyboardInterrupt:
             process.terminate()
-            process.wait()  # For its checkpoint.
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(CHECKPOINT_SECONDS)
+            process.kill()
             raise
     return status if status >= 0 else SIGNALLED - status

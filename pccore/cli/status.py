@@ -12,10 +12,10 @@ from pccore.cli.output import Result, facts, table
 
 MOST_LINES = 12
 ADVICE = {
-    "vanished": "Its process has stopped reporting. If it is gone, repeat the command to go on.",
-    "stalled": "Its process is alive, but the work has not advanced. Stop it, and repeat the command to go on.",
-    "failed": "Its log has the cause. Repeat the command to go on.",
-    "stopped": "Repeat the command to go on.",
+    "vanished": "Its process has stopped reporting. If it is gone, repeat the command to go on, without any --force.",
+    "stalled": "Its process is alive, but not advancing. Stop it, and repeat the command without any --force.",
+    "failed": "Its log has the cause. Repeat the command to go on, without any --force.",
+    "stopped": "Repeat the command to go on, without any --force.",
 }
 _FIGURES = "epoch", "train_log_likelihood", "valid_log_likelihood", "edges", "rows_per_second", "reduced_bytes"
 

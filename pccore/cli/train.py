@@ -73,6 +73,7 @@ def train(
         run = pc.RunFolder(folder, {**recorded, **shape, "leaf": leaves, "drop": drop or []}, force)
         run.check()
         options.require_writable(folder)
+        run.require_idle()
         stack.enter_context(pc.backend(precision=precision))
         team = stack.enter_context(pc.start_workers(workers, threads=threads, address=address, device=device))
         recipe = pc.Recipe(
@@ -126,7 +127,7 @@ def _fit(
             callbacks = history, lambda report: show_epoch(bar, report)
             circuit = pc.fit(circuit, rows, held, run=run, progress=bar, callbacks=callbacks, **settings)
     except KeyboardInterrupt:
-        if history:
+        if run.checkpoint.exists():
             tell("To go on from the checkpoint, repeat the command without --force.")
         raise
     if not history:

@@ -25,7 +25,7 @@ class Deadlines:
     """Learned from the last call of each kind that ended, on any worker."""
 
     def __init__(self, patience: float) -> None:
-        self._patience = patience
+        self._patience = self._usual = patience
         self._last: dict[Hashable, tuple[float, float]] = {}
 
     def saw(self, kind: Hashable, size: float, seconds: float) -> None:
@@ -36,6 +36,9 @@ class Deadlines:
             return FIRST * self._patience
         former, seconds = self._last[kind]
         return self._patience + SLOWER * seconds * max(size / former, 1)
+
+    def recovered(self) -> None:
+        self._patience = self._usual
 
     def missed(self, members: Iterable[Any], waited: float) -> Lost:
         """The patience doubles, so that work which is only slow gets through in the end."""

@@ -21,6 +21,7 @@ from pccore.errors import InputError
 DEFAULT_ADDRESS = "http://127.0.0.1:8265"
 REQUEST_SECONDS = 5, 60  # To connect, and to answer.
 POLL_SECONDS = 1.0
+SILENCE_SECONDS = 60  # That a follower puts up with.
 STOP_SECONDS = 120  # For a checkpoint after SIGTERM. Ray's own 3 s are too few.
 FORWARDED = "PCCORE_TRANSPORT", "PCCORE_PATIENCE", "PCCORE_WORKER_MEMORY"
 
@@ -60,7 +61,7 @@ class Jobs:
                 with self._asking():
                     self._client = _client(self.address)
             except WorkerError as error:
-                raise InputError(f"{error} Give the address of Ray's dashboard, which is on port 8265.") from None
+                raise InputError(f"{error} Give the address of Ray's dashboard (port 8265), or tunnel to it.") from None
 
     def submit(self, name: str, arguments: Sequence[str], shown: str, code: Path | None, gpus: int = 0) -> str:
         """Start `pccore ARGUMENTS` on the cluster, with the packages in the archive `code` ahead of its own."""
@@ -98,15 +99,22 @@ class Jobs:
 
     def follow(self, job: str, seconds: float = float("inf")) -> Iterator[str]:
         """The lines of a job's log as they come, until the job is over or `seconds` have passed."""
-        shown, deadline = 0, time.monotonic() + seconds
+        shown, deadline, heard = 0, time.monotonic() + seconds, time.monotonic()
         while True:
-            over = self.get(job).over
-            *lines, unfinished = self.logs(job).split("\n")
+            try:
+                over, log = self.get(job).over, self.logs(job)
+            except WorkerError:
+                if time.monotonic() > min(heard + SILENCE_SECONDS, deadline):
+                    raise
+                time.sleep(POLL_SECONDS)
+                continue
+            heard = time.monotonic()
+            *lines, unfinished = log.split("\n")
             yield from lines[shown:] + [unfinished] * bool(over and unfinished)
             shown = len(lines)
             if over or time.monotonic() > deadline:
                 return
-            time.sleep(POLL_SECONDS)
+            time.sleep(POLL_SECONDS * min(1 + len(log) / 1e6, 30))  # Each request brings the whole log.
 
     def stop(self, job: str) -> Job:
         """Waits while the job writes its checkpoint."""
@@ -129,7 +137,8 @@ class Jobs:
             yield
         except AuthenticationError:
             raise InputError(
-                f"Ray at {self.address} needs its token. Name the file that holds it in RAY_AUTH_TOKEN_PATH."
+                f"Ray at {self.address} needs its token, and got none or a wrong one. "
+                "Name the file that holds it in RAY_AUTH_TOKEN_PATH."
             ) from None
         except (OSError, RuntimeError, KeyError) as error:
             if job is not None and "status code 404" in str(error):

@@ -32,7 +32,7 @@ class Metrics:
     """Totals are gauges too: Ray cannot start a counter at zero, and keeps every counter for the life of the node."""
 
     def __init__(self, run: str) -> None:
-        self._tags = {"run": run, "process": f"{socket.gethostname()}:{os.getpid()}"}
+        self._tags = {"run": _label(run), "process": _label(f"{socket.gethostname()}:{os.getpid()}")}
         self._gauges = {key: self._gauge(*about) for key, about in GAUGES.items()}
         self._worker_gauges = {key: self._gauge(*about, "worker") for key, about in WORKER_GAUGES.items()}
         self._phase = self._gauge("phase", "1 for the present phase.", "phase")
@@ -47,12 +47,17 @@ class Metrics:
         for worker in reading["workers"]:
             for key, gauge in self._worker_gauges.items():
                 gauge.set(worker[key], {"worker": str(worker["worker"])})
-        if self._last_phase not in (None, reading["phase"]):
+        if self._last_phase not in (None, phase := _label(reading["phase"])):
             self._phase.set(0, {"phase": self._last_phase})
-        self._phase.set(1, {"phase": reading["phase"]})
-        self._last_phase = reading["phase"]
+        self._phase.set(1, {"phase": phase})
+        self._last_phase = phase
         if state in ("finished", "stopped"):
             self._ended.inc(1, self._tags)
 
     def _gauge(self, name: str, description: str, *tags: str) -> Gauge:
         return Gauge(f"pccore_{name}", description, (*self._tags, *tags)).set_default_tags(self._tags)
+
+
+def _label(text: str) -> str:
+    """Ray takes only ASCII."""
+    return text.encode("ascii", "backslashreplace").decode()

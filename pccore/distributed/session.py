@@ -124,7 +124,8 @@ def _join(address: str, loopback: bool) -> None:
             _init(address, loopback)
     except AuthenticationError:
         raise InputError(
-            f"Ray at {address} needs its token. Name the file that holds it in RAY_AUTH_TOKEN_PATH."
+            f"Ray at {address} needs its token, and got none or a wrong one. "
+            "Name the file that holds it in RAY_AUTH_TOKEN_PATH."
         ) from None
     except (OSError, RuntimeError, ValueError, RayError) as error:
         raise InputError(

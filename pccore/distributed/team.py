@@ -25,7 +25,6 @@ from pccore.distributed.placement import Placement, place
 from pccore.distributed.session import Session
 from pccore.distributed.settings import Settings
 from pccore.distributed.shared import Inbox, Outbox
-from pccore.errors import InputError
 from pccore.storage.events import Recovered, announce
 
 RESERVE_SECONDS = 30
@@ -73,7 +72,9 @@ class Team:
         while True:
             try:
                 self.muster()
-                return work()
+                found = work()
+                self.deadlines.recovered()
+                return found
             except Lost as lost:
                 self.recover(lost, attempt := attempt + 1)
 
@@ -156,7 +157,7 @@ def _reserve(placement: Placement) -> Any:
     group = placement_group([placement.bundle] * placement.count)
     try:
         if not group.wait(RESERVE_SECONDS):
-            raise InputError(
+            raise WorkerError(
                 f"The cluster had no room for {placement.count} workers of {placement.bundle} each within "
                 f"{RESERVE_SECONDS} s. Wait for its other jobs, or ask for fewer workers or threads."
             )

@@ -173,7 +173,10 @@ def _resumably(
         checkpoints = Checkpoints(folder)
         state = checkpoints.restore(State(start), [*circuit.structure.leaves, *(c.leaf for c in circuit.columns)])
         folder.resumed_from_step = state.step
-        save(result := work(trainer.reviewed(state), checkpoints), folder.model)
+        if not (state := trainer.reviewed(state)).finished and folder.model.exists():
+            folder.model.replace(folder.earlier)  # It must not pass for the result, should this be stopped.
+        save(result := work(state, checkpoints), folder.model)
+        folder.earlier.unlink(missing_ok=True)
     return result.to(home)
 
 

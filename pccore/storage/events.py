@@ -62,3 +62,8 @@ def listening(listener: Callable[[Event], object]) -> Iterator[None]:
         yield
     finally:
         _listeners.remove(listener)
+
+
+def checkpointed() -> None:
+    """Tell the status and the metrics that the work so far is safe."""
+    announce(Checkpointed())

@@ -1,9 +1,11 @@
 """A run in an S3-style store: a local folder that is copied up at each checkpoint, under a lease."""
 
 import os
+import shutil
 import tempfile
 import threading
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -11,7 +13,7 @@ from pathlib import Path
 
 from pccore.errors import InputError
 from pccore.storage.events import Checkpointed, listening
-from pccore.storage.objects import reaching, read_object, sizes_under, url_of
+from pccore.storage.objects import Unreachable, reaching, read_object, sizes_under, url_of
 from pccore.storage.run import OPTIONS_NAME
 from pccore.storage.status import STATUS_NAME
 
@@ -31,7 +33,7 @@ def mirrored(run: str | os.PathLike[str]) -> Iterator[Path]:
         raise InputError(f"{url} exists and is not a run folder, so it is kept. Choose another name.")
     with tempfile.TemporaryDirectory(prefix="pccore-") as folder, _Mirror(url, Path(folder)) as mirror:
         try:
-            with listening(lambda event: mirror.publish() if isinstance(event, Checkpointed) else None):
+            with listening(lambda event: mirror.offer() if isinstance(event, Checkpointed) else None):
                 yield mirror.folder
         except BaseException as error:
             with suppress(InputError):
@@ -39,7 +41,11 @@ def mirrored(run: str | os.PathLike[str]) -> Iterator[Path]:
             if isinstance(error, InputError):
                 raise InputError(str(error).replace(folder, url)) from None
             raise
-        mirror.publish()
+        try:
+            mirror.publish()
+        except Unreachable as error:
+            kept = shutil.copytree(folder, tempfile.mkdtemp(prefix="pccore-run-"), dirs_exist_ok=True)
+            raise OSError(f"{error} The finished run is kept in {kept}.") from error
 
 
 class _Mirror:
@@ -70,6 +76,12 @@ class _Mirror:
         self._beats.join()
         with suppress(InputError), reaching(self.url) as store:
             store.pipe_file(self._lock(self._lease), _RELEASED)
+
+    def offer(self) -> None:
+        try:
+            self.publish()
+        except Unreachable as error:
+            warnings.warn(f"{error} The work goes on, and the next checkpoint tries again.", stacklevel=2)
 
     def publish(self, only: tuple[str, ...] | None = None) -> None:
         """What was removed goes first, so that new options never stand beside an old run's checkpoint."""

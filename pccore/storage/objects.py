@@ -13,6 +13,10 @@ from typing import Any
 from pccore.errors import InputError
 
 
+class Unreachable(InputError):
+    """At the start it is taken for a wrong setting, and later for an outage."""
+
+
 def url_of(place: object) -> str | None:
     """The URL that a name stands for, if any. `Path` turns s3://bucket into s3:/bucket, so both are taken."""
     found = isinstance(place, str | os.PathLike) and re.fullmatch(r"s3:/+(.+?)/*", os.fspath(place))
@@ -33,7 +37,7 @@ def reaching(url: str) -> Iterator[Any]:
     except FileNotFoundError:
         raise InputError(f"{url} does not exist. Check its name, and that of its bucket.") from None
     except Exception as error:  # botocore's have no common base with OSError.
-        raise InputError(
+        raise Unreachable(
             f"Cannot use {url}: {str(error).rstrip('.')}. Check the AWS keys and AWS_ENDPOINT_URL."
         ) from error
 

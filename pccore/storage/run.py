@@ -36,7 +36,7 @@ class RunFolder:
     ):
         self.path, self.options, self.overwrite = Path(path).expanduser(), options or {}, overwrite
         require_local(path)
-        self.model = self.path / MODEL_NAME
+        self.model, self.earlier = self.path / MODEL_NAME, self.path / f"earlier-{MODEL_NAME}"
         self.checkpoint = self.path / "checkpoints" / "latest.safetensors"
         self._options, self._history = self.path / OPTIONS_NAME, self.path / "history.json"
         self._results = [self.path / name for name in results]
@@ -49,25 +49,23 @@ class RunFolder:
         elif self.path.exists() and (not self.path.is_dir() or not all(map(_is_litter, self.path.iterdir()))):
             raise InputError(f"{self.path} exists and is not a run folder, so it is kept. Choose another name.")
 
+    def require_idle(self) -> None:
+        """Refuse early a folder that another process holds."""
+        if self._options.exists():
+            self._locked().release()
+
     @contextmanager
     def claim(self, training: dict[str, Any]) -> Iterator[None]:
         """Hold the folder for one training, which must be the one that it was made for."""
         self.check()
-        options, lock = json.loads(json.dumps(self.options | training)), FileLock(self.path / ".lock", timeout=0)
-        with writing(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire()
-            except Timeout:
-                raise InputError(
-                    f"Another process is working in {self.path}. Wait for it, or use another folder."
-                ) from None
+        options, lock = json.loads(json.dumps(self.options | training)), self._locked()
         try:
+            status = self.path / STATUS_NAME
             if self._options.exists() and self._goes_on(options):
                 self._require_same(options, stored := self.read_options())
                 options = stored | options
             else:
-                for old in (*self._results, self.checkpoint, self.model, self._history, self.path / STATUS_NAME):
+                for old in (*self._results, self.checkpoint, self.model, self.earlier, self._history, status):
                     shutil.rmtree(old) if old.is_dir() else old.unlink(missing_ok=True)
             for stale in (*self.path.glob(".partial-*"), *self.checkpoint.parent.glob(".*")):
                 remove(stale)  # A kill left it, and it may be as large as the model.
@@ -85,6 +83,18 @@ class RunFolder:
 
     def write_history(self, epochs: list[dict[str, Any]]) -> None:
         self._write(self._history, {"epochs": epochs})
+
+    def _locked(self) -> FileLock:
+        lock = FileLock(self.path / ".lock", timeout=0)
+        with writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire()
+            except Timeout:
+                raise InputError(
+                    f"Another process is working in {self.path}. Wait for it, or use another folder."
+                ) from None
+        return lock
 
     def _goes_on(self, options: dict[str, Any]) -> bool:
         return not self.overwrite

@@ -78,6 +78,7 @@ def sample(
             real = 0
             for shard, tokens in enumerate(team.map(ShardMaker(load, plan, batch_size), range(plan.shards))):
                 real += tokens
+                pc.checkpointed()
                 if progress:
                     progress(min((shard + 1) * shard_size, count), count)
             (samples := replace(plan, real_tokens=real)).write_manifest()

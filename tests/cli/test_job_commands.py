@@ -136,7 +136,7 @@ def test_a_wrong_token_and_a_dead_address_are_refused(pccore, api, monkeypatch):
     assert "needs its token" in pccore.refusal("job status train-1")
 
 
-@pytest.mark.parametrize(("statuses", "last"), [([1, 137, 0], 0), ([1, 2], 2), ([1, 1, 1], 1)])
+@pytest.mark.parametrize(("statuses", "last"), [([1, 137, 0], 0), ([2], 2), ([1, 2, 0], 0), ([1, 1, 1], 1)])
 def test_retries_end_at_success_bad_input_or_their_number(pccore, monkeypatch, statuses, last):
     left = list(statuses)
     monkeypatch.setattr("pccore.cli.running.PAUSE_SECONDS", 0)

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from pccore.distributed.embedded import EmbeddedRay
+from pccore.distributed.interface import WorkerError
 from pccore.distributed.session import Session
 from pccore.distributed.workers import start_workers
 from pccore.errors import InputError
@@ -43,7 +44,7 @@ def test_a_ray_that_the_caller_initialised_is_used_and_left_running(address, mon
         with start_workers(2, device="cpu") as workers:
             assert (workers.count, Session.current.embedded) == (2, None)
             monkeypatch.setattr("pccore.distributed.team.RESERVE_SECONDS", 1)
-            with pytest.raises(InputError, match="no room"):
+            with pytest.raises(WorkerError, match="no room"):
                 start_workers(2, device="cpu")
         assert ray.is_initialized()
     finally:

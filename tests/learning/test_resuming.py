@@ -93,3 +93,23 @@ def test_an_interrupted_shrinking_goes_on_to_the_same_model(start, tmp_path):
         with suppress(KeyboardInterrupt):
             pc.shrink(trained, TRAIN, callbacks=[resumed, interrupt], run=tmp_path, **settings)
     assert torch.equal(pc.load(tmp_path).parameters, whole.parameters) and figures(resumed) == figures(history)
+
+
+def test_a_stopped_extension_does_not_pass_for_finished(start, tmp_path):
+    def interrupt(done, total):
+        raise KeyboardInterrupt
+
+    first = pc.fit(start, TRAIN, epochs=1, run=tmp_path)
+    with pytest.raises(KeyboardInterrupt):
+        pc.fit(start, TRAIN, epochs=3, run=tmp_path, progress=interrupt)
+    with pytest.raises(pc.InputError, match="unfinished"):
+        pc.load(tmp_path)
+    assert torch.equal(pc.load(earlier := pc.RunFolder(tmp_path).earlier).parameters, first.parameters)
+    pc.fit(start, TRAIN, epochs=3, run=tmp_path)
+    assert not earlier.exists()
+
+
+def test_a_folder_in_use_is_refused_before_any_work(tmp_path):
+    with pc.RunFolder(tmp_path).claim({}), pytest.raises(pc.InputError, match="Another process"):
+        pc.RunFolder(tmp_path).require_idle()
+    pc.RunFolder(tmp_path).require_idle()

@@ -13,7 +13,7 @@ from tables import clustered
 
 import pccore as pc
 from pccore.cli.app import main
-from pccore.storage.objects import reaching, sizes_under
+from pccore.storage.objects import Unreachable, reaching, sizes_under
 
 pytestmark = pytest.mark.full
 ROWS = clustered(600, 12)
@@ -146,3 +146,15 @@ def test_other_objects_are_left_alone_and_missing_ones_named(store, start):
     for url in ("s3://bucket/absent.csv", "s3://no-bucket/rows.zarr"):
         with pytest.raises(pc.InputError, match="does not exist"):
             pc.dataset(url)
+
+
+def test_an_outage_ends_no_work_and_loses_none(start, monkeypatch, tmp_path):
+    def silent(*_, **__):
+        raise Unreachable("No answer.")
+
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    expected = pytest.raises(OSError, match="is kept in")
+    with pytest.warns(UserWarning, match="goes on"), expected, pc.mirrored("s3://bucket/outage") as folder:
+        monkeypatch.setattr("pccore.storage.mirror._Mirror.publish", silent)
+        trained = pc.fit(start, ROWS, epochs=1, run=folder)
+    assert pc.load(next(tmp_path.glob("pccore-run-*"))).parameters.equal(trained.parameters)
