@@ -80,4 +80,6 @@ class Mapping:
                 job.outcome = error
             else:
                 deadlines.saw(self._kind, 1, computing)
+                if job.attempts:
+                    deadlines.recovered()
                 announce(Worked(0, time.monotonic() - job.began, {member.slot: computing}))

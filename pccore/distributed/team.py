@@ -73,7 +73,8 @@ class Team:
             try:
                 self.muster()
                 found = work()
-                self.deadlines.recovered()
+                if attempt:
+                    self.deadlines.recovered()
                 return found
             except Lost as lost:
                 self.recover(lost, attempt := attempt + 1)

@@ -195,10 +195,9 @@ def test_killed_and_frozen_workers_change_no_byte(model):
             os.kill(*harms.pop())
 
     with pc.start_workers(3, device="cpu", patience=2) as workers, listening((events := []).append):
-        processes = list(workers.map(lambda _: os.getpid(), range(3)))
         for out, number in ("a.vcz", signal.SIGKILL), ("a.vcf.gz", signal.SIGSTOP):
             events.clear()
-            harms = [(processes.pop(), number)]
+            harms = [(process, number) for process in workers.map(lambda _: os.getpid(), [0])]
             pg.simulate(model, 16_000, Path("harmed", out), seed=3, workers=workers, progress=harm)
             pg.simulate(model, 16_000, Path("quiet", out), seed=3, workers=1)
             assert any(isinstance(event, Recovered) for event in events)
