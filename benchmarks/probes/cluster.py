@@ -87,8 +87,11 @@ def reduction(megabytes: int, repeats: int) -> dict[str, tuple[float, float]]:
         times["put, get and sum"] = best(lambda: np.add(*everywhere(lambda actor: actor.flows.numpy())))
         for path, near in ("collective near", True), ("gloo", False):
             _place(team, near)
+            # After its first step a worker makes its flows where the last sum was.
             dispatcher._form(dispatcher.team.members)
-            times[path] = best(lambda: everywhere(lambda actor: actor._group.add_up(actor.flows)))
+            times[path] = best(
+                lambda: everywhere(lambda actor: setattr(actor, "flows", actor._group.add_up(actor.flows)))
+            )
         times["calls"] = best(lambda: [everywhere(lambda _: None) for _ in range(100)])
     return times
 

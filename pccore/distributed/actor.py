@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import ray
 
+from pccore.circuit.memory import lending
 from pccore.distributed.collective import Broken, Group, Meeting
 from pccore.distributed.interface import Shards, Stride
 from pccore.distributed.parcels import pack, unpack
@@ -131,7 +132,7 @@ class Actor:
                 total = run(circuit, self._shards[order.key], rows)
             scores, computing = total.scores.numpy(force=True), time.perf_counter() - began
             if total.flows is not None and wanted != "flows":
-                self._group.add_up(total.flows)
+                total = replace(total, flows=self._group.add_up(total.flows))
             if total.flows is not None and wanted != "nothing":
                 offers["vector"] = self._offer("vector", *compacted(circuit.structure, total.flows), order.near)
             return Answer(scores, total.rows, computing, computing, offers)
@@ -166,12 +167,14 @@ class Actor:
             del circuit
             for rows, weight in batches:
                 with backend(*order.backend):
-                    found = self._worker.flows(stride.circuit, self._shards[order.key], rows)
+                    with lending(self._group.room):
+                        found = self._worker.flows(stride.circuit, self._shards[order.key], rows)
                     assert found.flows is not None
                     paused = time.perf_counter()
-                    self._group.add_up(found.flows)
+                    found = replace(found, flows=self._group.add_up(found.flows), weight=weight)
                     waiting += time.perf_counter() - paused
-                    stride = stride.after(replace(found, weight=weight), self._open("update", update))
+                    stride = stride.after(found, self._open("update", update))
+                    stride = _apart(stride, self._group.room)
                 del found
             self._kept = stride.circuit.parameters, stride.memory
             scores, seconds = stride.scores.cpu(), time.perf_counter() - began
@@ -229,3 +232,14 @@ class Actor:
         if slot not in self._opened or self._opened[slot][0] != parcel:
             self._opened[slot] = parcel, unpack(ray.get(parcel.reference))
         return self._opened[slot][1]
+
+
+def _apart(stride: Stride, room: np.ndarray | None) -> Stride:
+    """An optimizer may have kept the flows themselves, which the next step writes over."""
+
+    def own(tensor: Tensor) -> Tensor:
+        shared = room is not None and 0 <= tensor.data_ptr() - room.ctypes.data < room.nbytes
+        return tensor.clone() if shared else tensor
+
+    circuit = stride.circuit.with_parameters(own(stride.circuit.parameters))
+    return stride._replace(circuit=circuit, memory=None if stride.memory is None else own(stride.memory))

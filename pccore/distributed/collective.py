@@ -9,12 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from pccore.distributed.shared import Inbox, Outbox
+from pccore.distributed.shared import Outbox, writable
 from pccore.distributed.vectors import BUCKET, copy_into, in_parallel
 
 if TYPE_CHECKING:
@@ -83,39 +82,44 @@ class Group:
         if dist.is_initialized():
             dist.destroy_process_group()
 
-    def add_up(self, flows: Tensor) -> None:
-        """Replace `flows` by the sum of everybody's."""
+    @property
+    def room(self) -> np.ndarray | None:
+        """Flows that are made here need no copying."""
+        return self._boxes[self._rank] if self._boxes else None
+
+    def add_up(self, flows: Tensor) -> Tensor:
+        """The sum of everybody's. It may be in `flows` or in `room`, and lasts until the next pass."""
+        import torch
         import torch.distributed as dist
 
         with _as_broken():
             if self._meeting.near and flows.is_cpu:
-                self._exchange(flows.numpy())
-            else:
-                dist.all_reduce(flows)
+                return torch.from_numpy(self._exchange(flows.numpy()))
+            dist.all_reduce(flows)
+        return flows
 
-    def _exchange(self, flows: np.ndarray) -> None:
-        """Each worker adds up one slice. While others read that slice of its box, it writes only the rest."""
+    def _exchange(self, flows: np.ndarray) -> np.ndarray:
+        """Each worker adds up one slice of all the boxes, and writes the sum to them all."""
         import torch.distributed as dist
 
-        size, boxes = self._meeting.size, self._boxes_for(flows)
-        slices = [slice(*pair) for pair in pairwise(len(flows) * rank // size for rank in range(size + 1))]
-        box, own = boxes[self._rank], slices[self._rank]
-        others = [rank for rank in range(size) if rank != self._rank]
+        boxes = self._boxes_for(flows)
+        box, others = boxes[self._rank], [other for rank, other in enumerate(boxes) if rank != self._rank]
+        offset, end = (len(box) * rank // len(boxes) for rank in (self._rank, self._rank + 1))
 
         def add(start: int, stop: int) -> None:
-            for first in range(own.start + start, own.start + stop, BUCKET):
-                span = slice(first, min(first + BUCKET, own.start + stop))
-                for rank in others:
-                    np.add(flows[span], boxes[rank][span], out=flows[span])
-                box[span] = flows[span]
+            for first in range(offset + start, offset + stop, BUCKET // 2):
+                total = box[span := slice(first, min(first + BUCKET // 2, offset + stop))]
+                for other in others:
+                    total += other[span]
+                for other in others:
+                    other[span] = total
 
-        for rank in others:
-            copy_into(box[slices[rank]], flows[slices[rank]], self._threads)
+        if flows.ctypes.data != box.ctypes.data:
+            copy_into(box, flows, self._threads)
         dist.barrier()
-        in_parallel(add, own.stop - own.start, self._threads)
+        in_parallel(add, end - offset, self._threads)
         dist.barrier()
-        for rank in others:
-            copy_into(flows[slices[rank]], boxes[rank][slices[rank]], self._threads)
+        return box
 
     def _boxes_for(self, flows: np.ndarray) -> list[np.ndarray]:
         import torch.distributed as dist
@@ -125,7 +129,7 @@ class Group:
             found: list[Any] = [None] * self._meeting.size
             box, shared = self._box.reserve(len(flows), flows.dtype)
             dist.all_gather_object(found, shared)
-            self._boxes = [box if rank == self._rank else Inbox().read(other) for rank, other in enumerate(found)]
+            self._boxes = [box if rank == self._rank else writable(other) for rank, other in enumerate(found)]
         return self._boxes
 
 

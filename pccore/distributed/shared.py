@@ -8,7 +8,7 @@ import ctypes
 import mmap
 import os
 import secrets
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, Literal, NamedTuple
 
 import numpy as np
 
@@ -89,11 +89,16 @@ class Inbox:
             return False
 
 
-def opened(shared: Shared) -> BinaryIO:
+def writable(shared: Shared) -> np.ndarray:
+    with opened(shared, "r+b") as file:
+        return np.frombuffer(mmap.mmap(file.fileno(), 0), shared.dtype, shared.length)
+
+
+def opened(shared: Shared, mode: Literal["rb", "r+b"] = "rb") -> BinaryIO:
     # On another machine, or in another container, the same path belongs to an unrelated process.
     if shared.name not in os.readlink(shared.path):
         raise FileNotFoundError(shared.path)
-    return open(shared.path, "rb", buffering=0)
+    return open(shared.path, mode, buffering=0)
 
 
 def read_into(values: np.ndarray, file: BinaryIO, first: int) -> None:

@@ -19,6 +19,7 @@ from tables import clustered
 import pccore as pc
 from pccore.circuit import verbs
 from pccore.circuit.families import Categorical
+from pccore.circuit.memory import lending
 from pccore.circuit.nodes import build
 from pccore.distributed.session import Session
 from pccore.distributed.workers import start_workers
@@ -130,6 +131,27 @@ def test_long_flows_add_up_by_either_transport(workers, transport, categories, m
     circuit = build(verbs.sum(verbs.product(*(verbs.inputs(v, Categorical(categories), 67) for v in range(3)))))
     found = workers.flows(circuit, workers.load(pc.dataset(rows, circuit.columns)))
     torch.testing.assert_close(found.flows, pc.flows(circuit, rows), rtol=1e-5, atol=1e-6)
+
+
+def test_flows_are_made_in_the_room_that_is_lent():
+    rows = clustered(40, 5)
+    for circuit in pc.hclt(rows, 4), pc.hmm(rows, 1024, tied=True):
+        expected = pc.flows(circuit, rows)
+        with lending(room := np.ones(len(expected), np.float32)):
+            first, second = pc.flows(circuit, rows), pc.flows(circuit, rows[:9])
+        assert first.data_ptr() == room.ctypes.data != second.data_ptr() and torch.equal(first, expected)
+
+
+def test_an_optimizer_may_remember_the_flows_themselves(three, monkeypatch):
+    class Lagging(pc.StepwiseEM):
+        def update(self, circuit, step, memory):
+            flows = step.flows if memory is None else step.flows + memory
+            return pc.EM().update(circuit, step._replace(flows=flows), None)[0], step.flows
+
+    monkeypatch.setattr(three._ready(), "_choice", "collective")
+    rows = clustered(640, 10)
+    alone, shared = (pc.fit(pc.hclt(rows, 2), rows, optimizer=Lagging(), epochs=2, workers=w) for w in (1, three))
+    torch.testing.assert_close(shared.parameters, alone.parameters, rtol=1e-3, atol=1e-5)
 
 
 @pytest.mark.parametrize("optimizer", [pc.StepwiseEM(batch_size=50), pc.Anemone(batch_size=50)], ids=["step", "anem"])

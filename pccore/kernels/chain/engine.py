@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pccore.circuit.chains import chain_of
 from pccore.circuit.circuit import Circuit
-from pccore.circuit.memory import aligned
+from pccore.circuit.memory import aligned, flow_vector
 from pccore.kernels import backends
 from pccore.kernels.chain.packing import packs
 from pccore.kernels.chain.products import Operand
@@ -123,20 +123,23 @@ class ChainEngine(Engine):
     def _sweeps(self, rows: np.ndarray) -> Iterator[tuple[Tensor, Sweeps]]:
         states, length = self.chain.states, len(self.chain.variables)
         slots = min(slots_in_pack(states, length, self.device), rows.size)
-        room = self._vector(3 * (slots + 2 * length) * states, zeros=False).view(3, -1, states)
+        room = self._vector(3 * (slots + 2 * length) * states, flows=False).view(3, -1, states)
         transitions = Operand(self.chain.tables(self.parameters).transitions)
         for pack in packs(rows[:, self.chain.variables], slots):
             yield upload(pack.rows, self.device), Sweeps(self.chain.tables(self.parameters), transitions, pack, room)
 
     def _totals(self) -> Tensor:
         if self.totals is None:
-            self.totals = self._vector(len(self.parameters), zeros=True)
+            self.totals = self._vector(len(self.parameters), flows=True)
         return self.totals
 
-    def _vector(self, count: int, zeros: bool) -> Tensor:
+    def _vector(self, count: int, flows: bool) -> Tensor:
+        """Flows start from zero."""
         if self.parameters.is_cpu:
-            return torch.from_numpy(aligned(count, self.parameters[:0].numpy().dtype, zeros))
-        return self.parameters.new_zeros(count) if zeros else self.parameters.new_empty(count)
+            return torch.from_numpy(
+                (flow_vector if flows else aligned)(count, self.parameters[:0].numpy().dtype, flows)
+            )
+        return self.parameters.new_zeros(count) if flows else self.parameters.new_empty(count)
 
 
 def _doubtful(log_prob: Tensor) -> np.ndarray:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pccore.circuit.circuit import Circuit
-from pccore.circuit.memory import aligned
+from pccore.circuit.memory import aligned, flow_vector
 from pccore.kernels.cpu import ancestral, exact, machine, tables
 from pccore.kernels.cpu.fetching import CAPACITY
 from pccore.kernels.cpu.folding import Folding
@@ -92,7 +92,7 @@ class CpuEngine(Engine):
     def accumulated(self) -> Tensor:
         dtype = flow_dtype(self.circuit)
         if self.spilled is None and dtype == torch.float32 and sum(len(rows) for _, rows in self.redone) < _EXACT_ROWS:
-            totals = self._collect(aligned(self.structure.flow_start[-1], zeros=False), add=False)
+            totals = self._collect(flow_vector(self.structure.flow_start[-1], np.float32, zeros=False), add=False)
         else:
             totals = self._spill()
         while self.redone:
