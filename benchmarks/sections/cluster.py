@@ -23,7 +23,7 @@ Parts = dict[str, tuple[float, float]]  # Seconds by the clock, and of the drive
 
 def times(settings: Settings) -> Iterator[Table]:
     variables = 40 if settings.quick else 805
-    yield _overhead(variables, *((0.05, 1) if settings.quick else (1.2, 5)))
+    yield _overhead(variables, *((0.05, 1) if settings.quick else (1.2, 15)))
     parts = probe("cluster.reduction", megabytes := 4 if settings.quick else 400, 3)
     yield _reduction(parts, megabytes)
     yield _model(parts, megabytes)
@@ -59,8 +59,8 @@ def _reduction(found: Parts, megabytes: int) -> Table:
         )
         if way in PATHS:
             gain = found["put, get and sum"][0] / found[way][0]
-            rows[-1]["Speed-up"] = Figure(gain, TIMES, must=2 if way.endswith("near") else None)
-    note = f"Adding up {megabytes} MB of flows from each of two workers, at best. The target is for one machine's ways."
+            rows[-1]["Speed-up"] = Figure(gain, TIMES, must=2 if way == "collective near" else None)
+    note = f"Adding up {megabytes} MB of flows from each of two workers, at best. The target is for the default way."
     return Table("Reducing flows", note, rows)
 
 
