@@ -37,8 +37,9 @@ demo: install
 	@echo "  pccore genomes impute $(DEMO)/model $(SAMPLE)/target.vcf.gz --out $(DEMO)/imputed.vcf.gz"
 	@echo "  pccore train datasets/train.csv --out runs/table --rounds 1 --workers 2"
 
+# One thread for each process, or torch's idle threads spin on the others' cores.
 test: install
-	$(BIN)/pytest -m "not full" $(PARALLEL)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not full" $(PARALLEL)
 
 test-full: install
 	$(BIN)/pytest
