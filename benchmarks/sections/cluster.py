@@ -59,8 +59,8 @@ def _reduction(found: Parts, megabytes: int) -> Table:
         )
         if way in PATHS:
             gain = found["put, get and sum"][0] / found[way][0]
-            rows[-1]["Speed-up"] = Figure(gain, TIMES, must=2 if way == "collective near" else None)
-    note = f"Adding up {megabytes} MB of flows from each of two workers, at best. The target is for the default way."
+            rows[-1]["Speed-up"] = Figure(gain, TIMES, must=2 if way.endswith("near") else None)
+    note = f"Adding up {megabytes} MB of flows from each of two workers, at best. The target is for one machine's ways."
     return Table("Reducing flows", note, rows)
 
 
