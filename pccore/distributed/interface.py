@@ -15,7 +15,7 @@ import numpy as np
 
 from pccore.distributed.markers import run_once
 from pccore.errors import InputError
-from pccore.storage.events import Checkpointed, announce
+from pccore.storage.events import checkpointed
 
 if TYPE_CHECKING:
     import torch
@@ -201,7 +201,7 @@ class Workers(ABC):
 
 def _announced[Result](results: Iterator[Result]) -> Iterator[Result]:
     for result in results:
-        announce(Checkpointed())
+        checkpointed()
         yield result
 
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pccore.distributed.settings import TRANSPORTS
 from pccore.distributed.workers import start_workers
 from pccore.storage.dataset import dataset
 from pccore.structures.hidden import hclt, hmm
 
-TRANSPORTS = "driver", "collective"
 TOLERANCE = 1e-4
 ROWS, VARIABLES, CATEGORIES = 2048, 24, 5
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from pccore.errors import InputError
-from pccore.storage.events import Checkpointed, announce
+from pccore.storage.events import checkpointed
 from pccore.storage.model import read_arrays, write_arrays
 from pccore.storage.run import RunFolder
 
@@ -39,7 +39,7 @@ class Snapshots:
             began = time.monotonic()
             write_arrays(self.folder.checkpoint, "checkpoint", *self._unwritten(), overwrite=True)
             self._unwritten = None
-            announce(Checkpointed())
+            checkpointed()
             self._due = (now := time.monotonic()) + max(INTERVAL, SPACING * (now - began))
 
     def discard(self) -> None:

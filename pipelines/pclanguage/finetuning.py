@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 import pccore as pc
 from pclanguage import models, texts
-from pclanguage.folders import RECORD, require_replaceable
+from pclanguage.folders import RECORD, recorded, require_replaceable
 from pclanguage.layers import centred, fuse_activations, warn_if_emulated
 from pclanguage.resuming import restored, snapshot
 
@@ -89,8 +89,8 @@ def finetune(
     settings = {"epochs": epochs, "learning_rate": learning_rate, "batch_size": batch_size, "negatives": negatives}
     settings |= {"tidy": tidy, "seed": seed}
     sources = {"language model": models.stamp_of(name) or name, "text": zlib.crc32(repr(train).encode())}
-    recorded = settings | sources | {"dtype": str(precision)}
-    with pc.Unfinished(out, overwrite) as run, run.claim(recorded), pc.Snapshots(run) as snapshots:
+    job = settings | sources | {"dtype": str(precision)}
+    with pc.Unfinished(out, overwrite) as run, run.claim(job), pc.Snapshots(run) as snapshots:
         learner.train(batches, learning_rate, negatives, rng, progress, snapshots)
         after = learner.score(held, batch_size)
         count = sum(len(example.tokens) - 1 for batch in batches for example in batch)
@@ -104,10 +104,7 @@ def finetune(
 
 def is_supervised(name: str) -> bool:
     """Whether `finetune` taught this model "concepts = sentence"."""
-    try:
-        return json.loads(Path(name, RECORD).read_bytes())["supervised"] is True
-    except (OSError, ValueError, KeyError, TypeError):
-        return False
+    return recorded(Path(name), "supervised") is True
 
 
 class Head(nn.Module):

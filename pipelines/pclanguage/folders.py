@@ -9,13 +9,14 @@ RECORD = "_pccore.json"  # Its `format` says what the folder is.
 
 
 def require_replaceable(out: Path, overwrite: bool, kind: str, what: str) -> None:
-    if out.is_dir() and any(out.iterdir()) and _format_of(out) != kind:
+    if out.is_dir() and any(out.iterdir()) and recorded(out, "format") != kind:
         raise pc.InputError(f"{out} is a folder that is not {what}, so it is kept. Choose another name.")
     pc.require_free(out, overwrite)
 
 
-def _format_of(folder: Path) -> object:
+def recorded(folder: Path, key: str) -> object:
+    """None if the folder has no such record."""
     try:
-        return json.loads((folder / RECORD).read_bytes())["format"]
+        return json.loads((folder / RECORD).read_bytes())[key]
     except (OSError, ValueError, KeyError, TypeError):
         return None
